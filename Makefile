@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PARTS := data features morphometry cli
+
+.PHONY: setup demo test lint typecheck
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/fusion demo
+
+test: setup
+	$(BIN)/pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy cannot follow setuptools' package-dir, so it reads links laid out as the installed package is.
+typecheck: setup
+	rm -rf .typecheck/fusion
+	mkdir -p .typecheck/fusion
+	ln -s $(abspath $(filter-out %/__pycache__,$(wildcard fusion/*)) $(PARTS)) .typecheck/fusion/
+	cd .typecheck && ../$(BIN)/mypy --config-file ../pyproject.toml -p fusion
