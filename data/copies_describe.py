@@ -1,0 +1,129 @@
+"""Describe a thumbnail by numbers that change little when it is flipped, rotated, shifted or zoomed.
+
+About the galaxy's centre, a rotation or a zoom only slides the log-polar map of an image, which leaves the
+magnitudes of the map's Fourier transform as they were (the Fourier-Mellin transform).
+"""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft, ndimage
+
+from fusion.data.fingerprint import SIDE
+
+Floats = NDArray[np.float32]
+
+MIDDLE = (SIDE - 1) / 2
+ANGLES = 96
+RINGS = 32
+STEP = 2 * np.pi / ANGLES  # between angles in radians, and between rings in log radius
+HARMONICS = 28
+_RADIAL_WAVES = 10
+DESCRIPTOR_SPLIT = HARMONICS * (_RADIAL_WAVES + 1)
+DESCRIPTOR_LENGTH = HARMONICS * (2 * _RADIAL_WAVES + 1)
+
+_FINE, _COARSE, _LOCAL = 0.9, 2.2, 2.5  # Gaussian widths, in thumbnail pixels
+_FAINTEST_DETAIL = 0.1  # grey levels; anything fainter is rounding
+_ANCHOR_REACH = 11
+
+_RADII = (MIDDLE - 1.5) * np.exp(STEP * np.arange(1 - RINGS, 1))
+_RING_POINTS = (_RADII[:, None] * np.exp(1j * STEP * np.arange(ANGLES))).astype(np.complex64)
+# A zoom moves rings off either end of the map, so the ends count for less.
+_RING_WEIGHTS = (np.interp(np.arange(RINGS), [-1, 3, RINGS - 8, RINGS], [0, 1, 1, 0]) * _RADII**0.3).astype(np.float32)
+_DISTANCE = np.hypot(*(np.mgrid[:SIDE, :SIDE] - MIDDLE))
+_INNER = np.flatnonzero(_DISTANCE < 0.31 * SIDE)
+_NEAR_MIDDLE = np.flatnonzero(_DISTANCE < _ANCHOR_REACH)
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+
+
+def footprint(grey: Floats) -> Floats:
+    """Return 1 where the image shows the sky, and 0 on the dark fill that a rotation or padding left around it.
+
+    Unrelated images that were padded alike would otherwise agree along the edge of the fill.
+    """
+    inner = grey.take(_INNER)
+    darkest = grey.min()
+    step = np.partition(inner, inner.size // 5)[inner.size // 5] - darkest
+    if step < 0.5:
+        return np.ones_like(grey)
+    lit = (grey > darkest + min(step / 2, 12)).view(np.uint8)
+    outlines, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    inside = np.zeros_like(grey)
+    cv2.fillConvexPoly(inside, cv2.convexHull(np.concatenate(outlines)), (1,))
+    return np.asarray(cv2.erode(inside, _NEIGHBOURS))
+
+
+def detail(grey: Floats, inside: Floats) -> Floats:
+    """Return the small-scale structure where `inside` is 1, scaled to a local variance of about one.
+
+    That gives a patch of sky noise or a faint star the same say as the galaxy's core, whatever the contrast.
+    """
+    seen = grey * inside
+    fine, coarse = (_blur(seen, sigma) / (_blur(inside, sigma) + 1e-6) for sigma in (_FINE, _COARSE))
+    band = (fine - coarse) * inside
+    return band / np.sqrt(_blur(band * band, _LOCAL) + _FAINTEST_DETAIL**2)
+
+
+def anchors(grey: Floats) -> list[complex]:
+    """Return the points x + iy that could be the galaxy's centre: one for most, more for a merger or a flat core."""
+    found: list[complex] = []
+    for point in _peaks(_blur(grey, 1.1), 3) + _peaks(_blur(grey, 3.0), 1):
+        if all(abs(point - other) > 0.5 for other in found):
+            found.append(point)
+    middle = complex(MIDDLE, MIDDLE)
+    return found if len(found) == 1 else [*found, middle]
+
+
+def log_polar(image: Floats, anchor: complex) -> Floats:
+    """Return `image` on `RINGS` circles about `anchor`, at `ANGLES` angles."""
+    x, y = _RING_POINTS.real + anchor.real, _RING_POINTS.imag + anchor.imag
+    return np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR))
+
+
+def harmonics(maps: Floats) -> NDArray[np.complex64]:
+    """Return angular harmonics 1 to `HARMONICS` of each ring of each log-polar map.
+
+    Each harmonic gets the same power. Otherwise the even ones, which all elongated galaxies share, would dominate.
+    """
+    waves = fft.rfft(maps * _RING_WEIGHTS[:, None], axis=2)[:, :, 1 : HARMONICS + 1]
+    power = (waves.real**2 + waves.imag**2).sum(axis=1, keepdims=True)
+    return waves / np.sqrt(HARMONICS * power + 1e-6)
+
+
+def descriptors(waves: NDArray[np.complex64]) -> Floats:
+    """Return a unit vector for each map's `harmonics`. A flip negates the entries from `DESCRIPTOR_SPLIT` on."""
+    power = np.abs(fft.fft(waves, axis=1)[:, np.arange(-_RADIAL_WAVES, _RADIAL_WAVES + 1)]) ** 2
+    # The spectrum's broad shape, which differs for odd and even harmonics, is common to all images; its speckle is not.
+    by_parity = power.reshape(*power.shape[:2], HARMONICS // 2, 2)
+    broad = ndimage.gaussian_filter(by_parity, (0, 1.2, 1.5, 0), truncate=2.5).reshape(power.shape)
+    speckle = (power - broad) / (broad + 1e-9)
+    outward, inward = speckle[:, _RADIAL_WAVES:], speckle[:, _RADIAL_WAVES::-1]
+    even = outward + inward
+    even[:, 0] /= np.sqrt(2)
+    vectors = np.concatenate([even, (outward - inward)[:, 1:]], axis=1).reshape(len(waves), DESCRIPTOR_LENGTH)
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
+
+
+def _blur(image: Floats, sigma: float) -> Floats:
+    size = 2 * round(2.5 * sigma) + 1
+    return np.asarray(cv2.GaussianBlur(image, (size, size), sigma))
+
+
+def _peaks(smooth: Floats, most: int) -> list[complex]:
+    """Return the brightest local maxima near the middle, to a fraction of a pixel."""
+    values = smooth.take(_NEAR_MIDDLE)
+    height = values - values.min()
+    is_peak = (values == cv2.dilate(smooth, _NEIGHBOURS).take(_NEAR_MIDDLE)) & (height > 0)
+    places, height = _NEAR_MIDDLE[is_peak], height[is_peak]
+    points = []
+    for k in np.argsort(-height, kind="stable")[:most]:
+        if height[k] >= 0.5 * height.max():
+            y, x = divmod(int(places[k]), SIDE)
+            points.append(complex(x + _vertex(smooth[y, x - 1 : x + 2]), y + _vertex(smooth[y - 1 : y + 2, x])))
+    return points
+
+
+def _vertex(samples: Floats) -> float:
+    before, peak, after = samples.tolist()
+    curvature = before - 2 * peak + after
+    return (before - after) / (2 * curvature) if curvature < 0 else 0.0
