@@ -1,0 +1,1 @@
+"""The `fusion` command: arguments in, one library call, words out."""

@@ -1,0 +1,39 @@
+"""Errors that a user can act on. The command prints them without a traceback."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+class FusionError(Exception):
+    """Bad input, or a step that cannot run. The message says what, where and what to do next."""
+
+    exit_code = 1
+
+
+class GalaxyError(FusionError):
+    """One galaxy cannot be read or measured. A batch lists it and goes on."""
+
+
+class LeakageError(FusionError):
+    """A score would be computed on galaxies that shaped the model."""
+
+    exit_code = 3
+
+
+def examples(values: Iterable[object], most: int = 5) -> str:
+    """Quote the first few values for a message."""
+    shown = [repr(str(value)) for value in islice(values, most + 1)]
+    return ", ".join(shown[:most]) + (", …" if len(shown) > most else "")
+
+
+def require_choice(name: str, value: object, allowed: Iterable[object]) -> None:
+    """Refuse a setting that is not one of the allowed values."""
+    allowed = list(allowed)
+    if value not in allowed:
+        raise FusionError(f"{name} must be one of {', '.join(map(str, allowed))}; got {value!r}.")
+
+
+def require_range(name: str, value: float, low: float, high: float) -> None:
+    """Refuse a setting outside ``low`` to ``high``, both included."""
+    if not low <= value <= high:
+        raise FusionError(f"{name} must be between {low} and {high}; got {value}.")

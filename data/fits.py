@@ -1,0 +1,51 @@
+"""Read the image in a FITS file: any extension, cubes, gzip and tile compression."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fusion.data.arrays import FloatArray
+from fusion.data.errors import GalaxyError
+from fusion.data.limits import check_size
+
+SCIENCE_NAMES = ("SCI", "IMAGE", "SCIENCE")
+
+
+def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any]:
+    """Return pixels shaped (height, width, planes) in the file's row order, and their header.
+
+    Without ``hdu``, the image is the extension named SCI, IMAGE or SCIENCE, or else the first that has pixels.
+    """
+    from astropy.io import fits
+    from astropy.utils.exceptions import AstropyWarning
+
+    try:
+        # Astropy warns about untidy headers, and about truncation, which reading the pixels reports anyway.
+        with (
+            warnings.catch_warnings(action="ignore", category=AstropyWarning),
+            path.open("rb") as stream,
+            fits.open(stream, memmap=False) as file,
+        ):
+            images = [unit for unit in ([file[hdu]] if hdu is not None else file) if unit.is_image and unit.shape]
+            if not images:
+                raise GalaxyError(f"{path}: the file holds no image")
+            unit = next((unit for unit in images if unit.name in SCIENCE_NAMES), images[0])
+            if len(unit.shape) < 2:
+                raise GalaxyError(f"{path}: the data have one axis, so they are not an image")
+            height, width = unit.shape[-2:]
+            check_size(path, height, width, int(np.prod(unit.shape[:-2])))
+            planes = np.asarray(unit.data, dtype=np.float64).reshape(-1, height, width)
+            return np.moveaxis(planes, 0, -1), unit.header.copy()
+    except (OSError, ValueError, TypeError, EOFError, LookupError) as error:
+        raise GalaxyError(f"{path}: truncated, damaged or not FITS ({error})") from error
+
+
+def band_names(header: Any, planes: int) -> tuple[str, ...]:
+    """Return the band of each plane, from BAND0… or BANDS. Three unnamed planes are g, r, z; others stay unnamed."""
+    numbered = tuple(str(header.get(f"BAND{plane}", "")).strip() for plane in range(planes))
+    if all(numbered):
+        return numbered
+    letters = str(header.get("BANDS", "grz")).replace(",", "").replace(" ", "")
+    return tuple(letters) if len(letters) == planes else ("",) * planes

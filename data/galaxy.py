@@ -1,0 +1,62 @@
+"""Where one galaxy's pixels are, and a key for what they hold."""
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from fusion.data.errors import GalaxyError
+from fusion.data.hdf5 import read_row
+from fusion.data.stores import file_digest
+
+MAX_FILE_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class Galaxy:
+    """One cutout: an image file, a ``row`` of an HDF5 file, or an ``array`` in memory.
+
+    The other paths are optional companions for morphometry, named in the catalogue.
+    """
+
+    id: str
+    path: Path | None = None
+    row: int | None = None
+    ra: float = math.nan
+    dec: float = math.nan
+    weight: Path | None = None
+    mask: Path | None = None
+    segmap: Path | None = None
+    psf: Path | None = None
+    array: NDArray[Any] | None = field(default=None, compare=False, repr=False)
+
+    def stored_array(self) -> NDArray[Any] | None:
+        """Return the pixels if they need no decoding, as in memory or in HDF5."""
+        return read_row(self.path, self.row) if self.path is not None and self.row is not None else self.array
+
+    @cached_property
+    def image_key(self) -> str:
+        """A hash of the image's content, whatever its name or date. Raises `GalaxyError` if there is no image."""
+        array = self.stored_array()
+        if array is not None:
+            return hashlib.sha256(f"{array.shape}{array.dtype}".encode() + array.tobytes()).hexdigest()[:32]
+        if self.path is None:
+            raise GalaxyError("the catalogue names no image file")
+        return content_key(self.path)
+
+
+def content_key(path: Path) -> str:
+    """Return a hash of one of a galaxy's files, or raise `GalaxyError` saying why it cannot be read."""
+    try:
+        if not path.is_file():
+            raise GalaxyError(f"{path}: no such file")
+        size = path.stat().st_size
+        if not 0 < size <= MAX_FILE_BYTES:
+            raise GalaxyError(f"{path}: the file is {'over the limit of 2 GiB' if size else 'empty'}")
+        return file_digest(path)
+    except OSError as error:
+        raise GalaxyError(f"{path}: {error.strerror}") from error

@@ -1,0 +1,129 @@
+"""Decode a galaxy's cutout, and show it in display colours."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from fusion.data import stretch
+from fusion.data.arrays import ByteArray
+from fusion.data.errors import GalaxyError
+from fusion.data.fits import band_names, read_fits
+from fusion.data.galaxy import Galaxy
+from fusion.data.limits import check_size
+
+FITS_SUFFIX = r"\.(fits?|fts)(\.gz|\.fz)?|\.fz"
+IMAGE_SUFFIX = re.compile(rf"(\.png|\.jpe?g|{FITS_SUFFIX})$", re.IGNORECASE)
+# Part of every cache key. Raise it when the same file would give other pixels.
+DECODING_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Cutout:
+    """Pixels shaped (height, width, planes).
+
+    If ``linear``, they are floats proportional to flux, in FITS row order, with a name (or "") for each of
+    ``bands`` and the FITS ``header`` if there was one. Otherwise they are 8-bit RGB display colours.
+    """
+
+    pixels: NDArray[Any]
+    linear: bool = False
+    bands: tuple[str, ...] = ()
+    header: Any = None
+
+    @property
+    def stretch(self) -> str:
+        """The key in `stretch.STRETCHES` that describes how `rgb` shows these pixels."""
+        if not self.linear:
+            return "display"
+        return "legacy" if set(self.bands) >= set(stretch.LEGACY_BANDS) else "noise-scaled"
+
+    def rgb(self) -> ByteArray:
+        """Return 8-bit RGB with the first row at the top."""
+        if not self.linear:
+            return self.pixels
+        upright = self.pixels[::-1]
+        if self.stretch == "noise-scaled":
+            return stretch.noise_scaled_rgb(upright.mean(axis=-1))
+        colours = stretch.legacy_rgb(upright[..., [self.bands.index(band) for band in stretch.LEGACY_BANDS]])
+        if np.median(colours) == 255:
+            raise GalaxyError("the grz cube saturates the survey's stretch: it must be sky-subtracted nanomaggies")
+        return colours
+
+
+def image_stem(name: str) -> str:
+    """Return a file name without its image extension, or "" if it has none."""
+    found = IMAGE_SUFFIX.search(name)
+    return name[: found.start()] if found else ""
+
+
+def is_fits(path: Path) -> bool:
+    """Tell a FITS file by its extension."""
+    return re.search(f"({FITS_SUFFIX})$", path.name, re.IGNORECASE) is not None
+
+
+def read_cutout(galaxy: Galaxy, hdu: int | str | None = None) -> Cutout:
+    """Decode a galaxy's image, or raise `GalaxyError` if it is unreadable or blank."""
+    array, where = galaxy.stored_array(), galaxy.path or f"image {galaxy.id}"
+    if array is not None:
+        cutout = _from_array(array, where)
+    elif galaxy.path is None:
+        raise GalaxyError("the catalogue names no image file")
+    elif is_fits(galaxy.path):
+        pixels, header = read_fits(galaxy.path, hdu)
+        cutout = Cutout(pixels, True, band_names(header, pixels.shape[-1]), header)
+    else:
+        cutout = Cutout(read_picture(galaxy.path))
+    if _is_blank(cutout):
+        raise GalaxyError(f"{where}: the image is blank")
+    return cutout
+
+
+def read_rgb(galaxy: Galaxy) -> ByteArray:
+    """Return a galaxy's image in display colours, shaped (height, width, 3)."""
+    return read_cutout(galaxy).rgb()
+
+
+def read_picture(path: Path) -> ByteArray:
+    """Decode a PNG or JPEG file to 8-bit RGB. Transparent pixels are black sky."""
+    try:
+        with Image.open(path) as picture:
+            check_size(path, picture.height, picture.width)
+            if picture.mode.startswith("I"):
+                return _from_array(np.asarray(picture).astype(np.uint16), path).pixels
+            if picture.has_transparency_data:
+                black = Image.new("RGBA", picture.size, "black")
+                return np.asarray(Image.alpha_composite(black, picture.convert("RGBA")).convert("RGB"))
+            return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    except Image.UnidentifiedImageError as error:
+        raise GalaxyError(f"{path}: not a PNG or JPEG image") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise GalaxyError(f"{path}: the image cannot be decoded ({error})") from error
+
+
+def _from_array(array: NDArray[Any], where: object) -> Cutout:
+    """Integers and three-channel floats are display colours; one plane of floats is linear flux."""
+    pixels = array[..., None] if array.ndim == 2 else array
+    if pixels.ndim != 3 or pixels.shape[-1] not in (1, 3):
+        raise GalaxyError(f"{where}: shaped {array.shape}, not (height, width) or (height, width, 3)")
+    check_size(where, *pixels.shape)
+    if pixels.dtype.kind == "f" and pixels.shape[-1] == 1:
+        return Cutout(pixels.astype(np.float64), True, ("",))
+    if pixels.dtype != np.uint8:
+        top = 65535 if pixels.dtype == np.uint16 else 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else 255
+        if not (pixels.min() >= 0 and pixels.max() <= top):
+            raise GalaxyError(f"{where}: display colours must lie in 0–1 or 0–255. Store linear flux as FITS")
+        pixels = np.rint(pixels * (255 / top)).astype(np.uint8)
+    return Cutout(np.repeat(pixels, 3, axis=-1) if pixels.shape[-1] == 1 else pixels)
+
+
+def _is_blank(cutout: Cutout) -> bool:
+    if cutout.linear:
+        summed = cutout.pixels.sum(axis=-1)
+        values = summed[np.isfinite(summed)]
+        return values.size == 0 or values.min() == values.max()
+    return bool((cutout.pixels[0] == cutout.pixels[0, 0]).all() and (cutout.pixels == cutout.pixels[0]).all())

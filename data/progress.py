@@ -1,0 +1,35 @@
+"""Progress bars and notes on stderr. The library is silent until `show_progress` is called."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_console = Console(stderr=True, quiet=True, markup=False, highlight=False, soft_wrap=True)
+
+
+def show_progress(shown: bool = True) -> None:
+    """Turn progress bars and notes on or off."""
+    _console.quiet = not shown
+
+
+def note(message: str) -> None:
+    """Say something about the work in hand."""
+    _console.print(message)
+
+
+@contextmanager
+def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Show a bar, and yield the function that advances it by a number of steps."""
+    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
+    with Progress(
+        *columns,
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=_console,
+        disable=_console.quiet or total == 0,
+        refresh_per_second=2,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda steps: bar.advance(task, steps)
