@@ -6,7 +6,8 @@ import io
 import json
 import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -83,13 +84,13 @@ def _read_text(path: Path) -> pd.DataFrame:
     )
     table = table.fillna("").apply(lambda column: column.str.strip())
     names = table.iloc[0]
-    repeated = names[(names != "") & names.str.lower().duplicated() & names.duplicated()]
+    repeated = names[(names != "") & names.duplicated()]
     if len(repeated):
         raise ValueError(f"more than one column is named {examples(repeated.unique())}.")
     # Blank rows and repeats of the header, as joining two files leaves, hold no galaxy.
     table = table[(table != "").any(axis=1) & (table != names).any(axis=1)]
     table = table.loc[:, names != ""].set_axis(list(names[names != ""]), axis=1).reset_index(drop=True)
-    table = table.apply(lambda column: column.mask(column.str.startswith("'"), _unescaped), axis=0)
+    table = table.apply(_unescaped)
     table.attrs["separator"] = separator
     return table
 
@@ -129,12 +130,14 @@ def _find_header(lines: list[str]) -> tuple[str, int]:
 
 def _last_comment(sample: list[tuple[int, str]]) -> int:
     """Return the line number of the comment just above the first uncommented line."""
-    return next((before for (before, _), (_, line) in zip(sample, sample[1:], strict=False) if line[0] != "#"), 0)
+    return next((before for (before, _), (_, line) in pairwise(sample) if line[0] != "#"), 0)
 
 
-def check_output(path: str | Path) -> Path:
-    """Refuse an output file whose extension names no format, before any work is done."""
+def check_output(path: str | Path, keep: Iterable[Path] = ()) -> Path:
+    """Refuse, before any work is done, an output whose extension names no format or that is a file to ``keep``."""
     path = Path(path)
+    if path.exists() and any(path.samefile(other) for other in keep if other.exists()):
+        raise FusionError(f"{path}: this is one of the inputs. Choose another name for the output.")
     if path.suffix.lower() not in OUTPUT_SUFFIXES:
         raise FusionError(f"{path}: cannot tell the format. End the name with one of {', '.join(OUTPUT_SUFFIXES)}.")
     return path

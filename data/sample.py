@@ -1,0 +1,121 @@
+"""A source with its twins worked out, and the split that every step of a job shares."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.errors import FusionError, examples
+from fusion.data.matching import find_twins, load_roster, twin_groups
+from fusion.data.sources import Source, open_source
+from fusion.data.split_files import read_split, write_split
+from fusion.data.splits import PARTS, SMALLEST_CLASS, SplitSettings, assign_parts, class_codes, require_class_sizes
+from fusion.data.stores import digest, file_digest, read_json, write_json
+from fusion.data.tables import check_output
+from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The ``roster`` of a source, the pairs of ``twins`` in it, and a ``groups`` number for each distinct galaxy."""
+
+    source: Source
+    roster: pd.DataFrame
+    twins: pd.DataFrame
+    groups: pd.Series
+
+    @classmethod
+    def of(cls, source: Source, cache: Path | None) -> "Sample":
+        """Fingerprint a source's images, if it has any, and match its galaxies with each other."""
+        roster = load_roster(source, cache)
+        twins = find_twins(roster, cache=cache)
+        return cls(source, roster, twins, twin_groups(roster, twins))
+
+    @classmethod
+    def ungrouped(cls, source: Source) -> "Sample":
+        """Take every row for a galaxy of its own, reading no image."""
+        roster = source.table.assign(fingerprint=b"", side=np.nan)
+        return cls(source, roster, find_twins(roster.iloc[:0]), pd.Series(np.arange(len(roster)), roster.index))
+
+    def split(self, settings: SplitSettings) -> pd.Series:
+        """Split the labelled galaxies, or by permutation all of them if none has a label."""
+        table = self.source.table
+        rows = table[table["label"] != ""] if self.source.classes else table
+        groups = self.groups[rows.index].to_numpy() if settings.grouping else np.arange(len(rows))
+        codes = class_codes(rows["label"], self.source.classes)
+        if settings.protocol == "stratified":
+            require_class_sizes(codes, groups, self.source.classes, SMALLEST_CLASS, self.source.path)
+        return pd.Series(np.array(PARTS)[assign_parts(codes, groups, settings)], rows.index, name="split")
+
+    def digest(self) -> str:
+        """Return a hash of everything that a split depends on."""
+        return digest(self.source.table_digest("label", "ra", "dec"), self.source.image_digest)
+
+
+@dataclass(frozen=True)
+class ChosenSplit:
+    """A split, with the ``settings`` that made it, or None if it is the user's own."""
+
+    parts: pd.Series
+    settings: SplitSettings | None
+
+    def store(self, workdir: Workdir, sample: Sample) -> None:
+        """Make this the work folder's split."""
+        write_split(self.parts, workdir / "split.csv")
+        record = {
+            "settings": self.settings and asdict(self.settings),
+            "sample": sample.digest(),
+            "file": file_digest(workdir / "split.csv"),
+        }
+        write_json(record, workdir / "split.json")
+
+
+def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, protocol: str | None) -> ChosenSplit:
+    """Return the split in ``file``; or else the work folder's, unless it follows another protocol; or a new one.
+
+    A split that was made here is made again, with the same settings, once the source has changed.
+    """
+    settings = SplitSettings(protocol or "stratified")
+    if file is None and (workdir / "split.csv").exists():
+        record = read_json(workdir / "split.json") if (workdir / "split.json").exists() else {}
+        if record.get("settings") and record["file"] == file_digest(workdir / "split.csv"):
+            stored = SplitSettings(**record["settings"])
+            settings = replace(stored, protocol=protocol or stored.protocol)
+            if settings == stored and record["sample"] == sample.digest():
+                return ChosenSplit(read_split(workdir / "split.csv"), stored)
+        else:
+            file = workdir / "split.csv"
+    if file is None:
+        return ChosenSplit(sample.split(settings), settings)
+    parts = read_split(file, sample.roster.index)
+    if parts.index.has_duplicates:
+        raise FusionError(f"{file}: {examples(parts.index[parts.index.duplicated()])} stand in more than one part.")
+    return ChosenSplit(parts, None)
+
+
+def make_split(
+    source: str | Path | Source,
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    protocol: str = "stratified",
+    seed: int = 42,
+    grouping: bool = True,
+    out: str | Path | None = None,
+) -> pd.Series:
+    """Split a source 70/15/15 and return each id's part. No images are needed.
+
+    The split becomes the work folder's ``split.csv``; with ``out`` it goes to that file and the folder is left alone.
+    """
+    settings, opened = SplitSettings(protocol, seed, grouping), open_source(source)
+    if out is not None:
+        out = check_output(out, keep=[opened.path])
+        parts = (Sample.of(opened, None) if grouping else Sample.ungrouped(opened)).split(settings)
+        write_split(parts, out)
+        return parts
+    with open_workdir(workdir) as folder:
+        folder.bind(opened)
+        sample = Sample.of(opened, folder.cache) if grouping else Sample.ungrouped(opened)
+        chosen = ChosenSplit(sample.split(settings), settings)
+        chosen.store(folder, sample)
+    return chosen.parts

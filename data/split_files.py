@@ -1,0 +1,85 @@
+"""Splits on disk: a table of ids and parts, or arrays of row numbers."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fusion.data import columns
+from fusion.data.errors import FusionError, examples
+from fusion.data.splits import PARTS
+from fusion.data.tables import read_table, write_table
+
+SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+PART_COLUMNS = ("split", "part", "subset", "set", "partition")
+
+
+def write_split(split: pd.Series, path: Path) -> None:
+    """Write the columns ``id`` and ``split``."""
+    write_table(pd.DataFrame({"id": split.index, "split": split.to_numpy()}), path)
+
+
+def read_split(path: str | Path, ids: pd.Index | None = None, lone_part: str | None = None) -> pd.Series:
+    """Read a split, in which an id may stand in several parts.
+
+    Row numbers in ``.npy`` and ``.npz`` files become the ``ids`` of those rows, or without any, their own ids.
+    A file that lists galaxies but names no parts is all ``lone_part``. With ``ids``, unknown ids are refused.
+    """
+    path = Path(path)
+    if path.suffix.lower() in (".npy", ".npz"):
+        pieces = [pd.Series(part, _ids_of(rows, ids, path)) for part, rows in _read_arrays(path, lone_part)]
+        split = pd.concat(pieces)
+    else:
+        table = read_table(path)
+        names = columns.identifiers(table, columns.require_column(table, columns.ID_NAMES, "ids"))
+        if lone_part and columns.find_column(table, PART_COLUMNS) is None:
+            split = pd.Series(lone_part, names)
+        else:
+            parts = columns.texts(table, columns.require_column(table, PART_COLUMNS, "train, val or test"))
+            split = pd.Series(parts.str.lower().replace(SPELLINGS).to_numpy(), names)
+    if not split.isin(PARTS).all():
+        raise FusionError(f"{path}: parts must be train, val or test; got {examples(set(split) - set(PARTS))}.")
+    if (split.index == "").any():
+        raise FusionError(f"{path}: row {(split.index == '').argmax() + 1} has no id.")
+    if ids is not None and len(unknown := split.index.difference(ids)):
+        raise FusionError(f"{path}: {len(unknown):,} ids are not in the source: {examples(unknown)}.")
+    split = split.rename("split").rename_axis("id")
+    return split[~split.reset_index().duplicated().to_numpy()]
+
+
+def _read_arrays(path: Path, lone_part: str | None) -> list[tuple[str, NDArray[np.generic]]]:
+    try:
+        with path.open("rb") as stream:
+            stored = np.load(stream, allow_pickle=False)
+            arrays = {path.stem: stored} if isinstance(stored, np.ndarray) else dict(stored)
+    except FileNotFoundError as error:
+        raise FusionError(f"{path}: no such file.") from error
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise FusionError(f"{path}: not plain NumPy arrays (pickles are never loaded): {error}") from error
+    found = []
+    for name, rows in arrays.items():
+        named = [part for part in PARTS if part in name.lower()]
+        if len(arrays) == 1 and len(named) != 1 and lone_part:
+            named = [lone_part]
+        if len(named) == 1:
+            found.append((named[0], rows))
+        elif rows.size > 1:
+            raise FusionError(f"{path}: cannot tell which part {name!r} is. Put train, val or test in its name.")
+    if not found:
+        raise FusionError(f"{path}: no array has train, val or test in its name.")
+    return found
+
+
+def _ids_of(rows: NDArray[np.generic], ids: pd.Index | None, path: Path) -> pd.Index:
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iubUS"):
+        raise FusionError(f"{path}: expected a flat array of row numbers; got {rows.dtype} shaped {rows.shape}.")
+    if rows.dtype.kind in "US":
+        return pd.Index(rows.astype(str))
+    numbers = np.flatnonzero(rows) if rows.dtype.kind == "b" else rows.astype(np.int64)
+    if ids is None:
+        return pd.Index(numbers.astype(str))
+    if numbers.size and not 0 <= numbers.min() <= numbers.max() < len(ids):
+        raise FusionError(f"{path}: row numbers run from {numbers.min()} to {numbers.max()}, for {len(ids):,} rows.")
+    return ids[numbers]
