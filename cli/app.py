@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from fusion.cli.morphometry import morphometry
 from fusion.data.errors import FusionError
 
 app = typer.Typer(
@@ -14,6 +15,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+app.command()(morphometry)
 
 
 @app.callback()

@@ -1,6 +1,8 @@
 """Read the image in a FITS file: any extension, cubes, gzip and tile compression."""
 
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,8 @@ from fusion.data.limits import check_size
 SCIENCE_NAMES = ("SCI", "IMAGE", "SCIENCE")
 
 
-def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any]:
-    """Return pixels shaped (height, width, planes) in the file's row order, and their header.
-
-    Without ``hdu``, the image is the extension named SCI, IMAGE or SCIENCE, or else the first that has pixels.
-    """
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
     from astropy.io import fits
     from astropy.utils.exceptions import AstropyWarning
 
@@ -28,18 +27,40 @@ def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any
             path.open("rb") as stream,
             fits.open(stream, memmap=False) as file,
         ):
-            images = [unit for unit in ([file[hdu]] if hdu is not None else file) if unit.is_image and unit.shape]
-            if not images:
-                raise GalaxyError(f"{path}: the file holds no image")
-            unit = next((unit for unit in images if unit.name in SCIENCE_NAMES), images[0])
-            if len(unit.shape) < 2:
-                raise GalaxyError(f"{path}: the data have one axis, so they are not an image")
-            height, width = unit.shape[-2:]
-            check_size(path, height, width, int(np.prod(unit.shape[:-2])))
-            planes = np.asarray(unit.data, dtype=np.float64).reshape(-1, height, width)
-            return np.moveaxis(planes, 0, -1), unit.header.copy()
+            yield file
     except (OSError, ValueError, TypeError, EOFError, LookupError) as error:
         raise GalaxyError(f"{path}: truncated, damaged or not FITS ({error})") from error
+
+
+def _images(units: Iterable[Any]) -> list[Any]:
+    return [unit for unit in units if unit.is_image and unit.shape]
+
+
+def image_names(path: Path) -> list[str]:
+    """Return the names of the extensions that have pixels."""
+    with _open(path) as file:
+        return [unit.name for unit in _images(file)]
+
+
+def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any]:
+    """Return pixels shaped (height, width, planes) in the file's row order, and their header.
+
+    Without ``hdu``, the image is the extension named SCI, IMAGE or SCIENCE, or else the first that has pixels.
+    """
+    with _open(path) as file:
+        if hdu is not None and hdu not in file:
+            known = ", ".join(f"{number} {unit.name}".strip() for number, unit in enumerate(file))
+            raise GalaxyError(f"{path}: there is no extension {hdu}, only {known}")
+        images = _images(file if hdu is None else [file[hdu]])
+        if not images:
+            raise GalaxyError(f"{path}: {'the file' if hdu is None else f'extension {hdu}'} holds no image")
+        unit = next((unit for unit in images if unit.name in SCIENCE_NAMES), images[0])
+        if len(unit.shape) < 2:
+            raise GalaxyError(f"{path}: the data have one axis, so they are not an image")
+        height, width = unit.shape[-2:]
+        check_size(path, height, width, int(np.prod(unit.shape[:-2])))
+        planes = np.asarray(unit.data, dtype=np.float64).reshape(-1, height, width)
+        return np.moveaxis(planes, 0, -1), unit.header.copy()
 
 
 def band_names(header: Any, planes: int) -> tuple[str, ...]:

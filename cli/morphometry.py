@@ -1,0 +1,67 @@
+"""fusion morphometry"""
+
+from typing import Annotated
+
+import typer
+
+from fusion.cli.common import DEFAULT_WORKDIR, SeedOption, SourceArgument, WorkdirOption, say_failures
+
+PIXELS = {
+    "linear": "linear flux",
+    "display": "a display stretch, so values are not comparable with those published for linear flux",
+    "inverted": "an inverted Legacy Survey stretch",
+}
+
+
+def morphometry(
+    source: SourceArgument,
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    band: Annotated[str | None, typer.Option(help="A cube's band, by name or number from 0. Default: r.")] = None,
+    hdu: Annotated[str | None, typer.Option(help="The FITS extension, by name or number.")] = None,
+    invert: Annotated[bool, typer.Option("--invert", help="Undo the stretch of Legacy Survey pictures.")] = False,
+    weight_kind: Annotated[
+        str, typer.Option(help="What weight files hold: sigma, variance, inverse-variance, or auto to tell by the sky.")
+    ] = "auto",
+    gain: Annotated[float | None, typer.Option(help="Electrons per unit of a FITS image, for photon noise.")] = None,
+    resamples: Annotated[int, typer.Option(help="Add error bars from this many noise draws; 30 is ample.")] = 0,
+    seed: SeedOption = 0,
+    extended: Annotated[
+        bool, typer.Option("--extended", help="Add statmorph's Sérsic fit, MID and shape asymmetry (far slower).")
+    ] = False,
+    panel: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only draw this galaxy's diagnostic panel. Repeatable.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Processes to use. Default: one a core.")] = None,
+) -> None:
+    """Measure concentration, asymmetry, smoothness, Gini and M20."""
+    from fusion.morphometry.settings import MorphometrySettings
+
+    settings = MorphometrySettings(
+        band=band,
+        hdu=int(hdu) if hdu and hdu.isdecimal() else hdu,
+        invert=invert,
+        weight_kind=weight_kind,
+        gain=gain,
+        resamples=resamples,
+        seed=seed,
+        extended=extended,
+    )
+    if panel:
+        from fusion.morphometry.panel import write_panels
+
+        for path in write_panels(source, panel, workdir, settings=settings):
+            typer.echo(f"Wrote {path}")
+        return
+
+    from fusion.morphometry.batch import TABLE_NAME, measure_morphometry
+
+    measured = measure_morphometry(source, workdir, settings=settings, workers=workers)
+    typer.echo(
+        f"Morphometry: {measured.complete:,} of {len(measured.table):,} galaxies have all five statistics "
+        f"({measured.computed:,} measured now). Wrote {workdir / TABLE_NAME}"
+    )
+    typer.echo(f"Pixels: {PIXELS[measured.pixel_kind]}.")
+    for title, counts in (("Missing", measured.missing), ("Cautions", measured.cautions)):
+        if counts:
+            typer.echo(f"{title}: {', '.join(f'{name} {count:,}' for name, count in counts.most_common())}.")
+    say_failures(measured.failures, f"the 'failure' column of {TABLE_NAME}")

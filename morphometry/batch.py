@@ -1,0 +1,139 @@
+"""Measure many galaxies on all cores, and keep the table."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fusion.data.errors import FusionError
+from fusion.data.galaxy import Galaxy, content_key
+from fusion.data.mapping import Task, map_galaxies
+from fusion.data.sources import Source
+from fusion.data.stores import digest, file_digest, write_parquet
+from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.morphometry.flags import Flag
+from fusion.morphometry.result import STATISTICS, Morphometry
+from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
+
+TABLE_NAME = "morphometry.parquet"
+
+
+@dataclass(frozen=True)
+class MorphometryTable:
+    """A row a galaxy, the one kind of pixels they were measured on ("" if none was), and how many were not cached."""
+
+    table: pd.DataFrame
+    pixel_kind: str
+    computed: int
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """Why each galaxy that could not be measured at all failed, by id."""
+        failed = self.table[self.table["failure"] != ""]
+        return dict(zip(failed["id"], failed["failure"], strict=True))
+
+    @property
+    def complete(self) -> int:
+        """The number of galaxies with all five statistics."""
+        return int(self.table[list(STATISTICS)].notna().all(axis=1).sum())
+
+    @property
+    def missing(self) -> Counter[str]:
+        """How often each statistic is missing for each reason, among galaxies that did not fail outright."""
+        rows = self.table[self.table["failure"] == ""]
+        return Counter(f"{name} ({flag})" for name in STATISTICS for flag in rows[f"{name}_flag"] if flag != Flag.OK)
+
+    @property
+    def cautions(self) -> Counter[str]:
+        """How many galaxies carry each caution."""
+        return Counter(name for names in self.table["cautions"] if names for name in names.split(","))
+
+
+def measure_morphometry(
+    source: str | Path | Source,
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    settings: MorphometrySettings = DEFAULTS,
+    workers: int | None = None,
+) -> MorphometryTable:
+    """Measure every galaxy of a source and write ``morphometry.parquet``. Only new or changed galaxies are computed."""
+    with open_workdir(workdir) as folder:
+        opened = folder.bind(source)
+        measured = measure_galaxies(opened.galaxies(), settings, folder.cache, workers)
+        if len(measured.failures) == len(measured.table):
+            first = next(iter(measured.failures.values()))
+            raise FusionError(f"{opened.path}: no galaxy could be measured. The first: {first}.")
+        metadata = {
+            "pixel_kind": measured.pixel_kind,
+            "settings": asdict(settings),
+            "source": str(opened.path),
+            "image_digest": opened.image_digest,
+            "simulated": opened.simulated,
+        }
+        write_parquet(measured.table, folder / TABLE_NAME, metadata)
+    return measured
+
+
+def measure_galaxies(
+    galaxies: Sequence[Galaxy],
+    settings: MorphometrySettings = DEFAULTS,
+    cache: Path | None = None,
+    workers: int | None = None,
+) -> MorphometryTable:
+    """Return a row for each galaxy, in order. One that fails has NaN values and its reason in ``failure``.
+
+    If the galaxies mix linear flux with pictures, those of the rarer kind fail: their values are not comparable.
+    """
+    # Hashing the engine's source means that no change to it can be served a stale result.
+    engine = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+    task = Task(
+        "Measuring morphometry",
+        digest("morphometry", engine, asdict(settings)),
+        partial(_measure_one, settings=settings),
+        key=_inputs_key,
+        batch_size=2 if settings.extended else max(2, 32 // (1 + settings.resamples)),
+        parallel="processes",
+    )
+    mapped = map_galaxies(galaxies, task, cache, workers)
+    rows = {name: json.loads(row) for name, row in mapped.results.items()}
+    kinds = Counter(row["pixel_kind"] for row in rows.values())
+    kind = kinds.most_common(1)[0][0] if kinds else ""
+    failed = Morphometry.missing(Flag.FAILED).as_row()
+
+    def row_of(galaxy: Galaxy) -> dict[str, Any]:
+        row, where = rows.get(galaxy.id), galaxy.path or galaxy.id
+        if row is None:
+            return failed | {"failure": mapped.failures[galaxy.id]}
+        if row["pixel_kind"] != kind:
+            reason = f"its pixels are {row['pixel_kind']} but most are {kind}, and the two cannot be compared"
+            return failed | {"failure": f"{where}: {reason}. Measure it in another work folder"}
+        found = row["gini_flag"] != Flag.NO_SOURCE
+        return row | {"failure": "" if found else f"{where}: no source was found at the target's position"}
+
+    columns = ["id", *max([failed, *rows.values()], key=len), "failure"]
+    table = pd.DataFrame([{"id": galaxy.id, **row_of(galaxy)} for galaxy in galaxies], columns=columns)
+    table = table.fillna({name: str(Flag.FAILED) for name in table if name.endswith("_flag")})
+    return MorphometryTable(table, kind, mapped.computed)
+
+
+def _inputs_key(galaxy: Galaxy) -> str:
+    files = (galaxy.weight, galaxy.mask, galaxy.segmap, galaxy.psf)
+    return digest(galaxy.image_key, galaxy.ra, galaxy.dec, [path and content_key(path) for path in files])
+
+
+def _measure_one(galaxy: Galaxy, settings: MorphometrySettings) -> bytes:
+    # Imported in the workers only: the parent, and a run that is wholly cached, never start numba.
+    import cv2
+
+    from fusion.morphometry.cutouts import load, measure_cutout, naming
+
+    # Galaxies are already spread over the cores.
+    cv2.setNumThreads(1)
+    with naming(galaxy):
+        cutout, companions = load(galaxy, settings)
+        return json.dumps(measure_cutout(cutout, settings, companions).as_row()).encode()

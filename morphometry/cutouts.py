@@ -1,0 +1,131 @@
+"""From a decoded cutout, of any kind of pixels, to its measurement."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from fusion.data.arrays import BoolArray, FloatArray
+from fusion.data.errors import GalaxyError
+from fusion.data.galaxy import Galaxy
+from fusion.data.images import Cutout, read_cutout
+from fusion.morphometry.companions import Companions, noise_map, read_companions
+from fusion.morphometry.engine import analyse
+from fusion.morphometry.extended import measure_extended
+from fusion.morphometry.flags import Caution, UnmeasurableError
+from fusion.morphometry.inversion import invert_legacy, require_legacy_sky, saturated
+from fusion.morphometry.resampling import error_bars
+from fusion.morphometry.result import Morphometry
+from fusion.morphometry.scene import Scene, make_scene
+from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
+from fusion.morphometry.sky import measure_sky, padding
+
+# An image that comes with a segmap keeps its own sky subtraction unless it is off by this many times the noise.
+MAX_SKY_RESIDUAL = 0.5
+NO_COMPANIONS = Companions()
+
+
+@contextmanager
+def naming(galaxy: Galaxy) -> Iterator[None]:
+    """Make sure that a failure names the galaxy's image."""
+    where = str(galaxy.path or galaxy.id)
+    try:
+        yield
+    except GalaxyError as error:
+        raise GalaxyError(str(error) if where in str(error) else f"{where}: {error}") from error
+
+
+def load(galaxy: Galaxy, settings: MorphometrySettings = DEFAULTS) -> tuple[Cutout, Companions]:
+    """Decode a galaxy's image and whatever comes with it."""
+    cutout = read_cutout(galaxy, settings.hdu)
+    return cutout, read_companions(galaxy, cutout, _plane(cutout, settings.band) if cutout.linear else 0)
+
+
+def measure_cutout(
+    cutout: Cutout, settings: MorphometrySettings = DEFAULTS, companions: Companions = NO_COMPANIONS
+) -> Morphometry:
+    """Measure the galaxy in a cutout. Raises `GalaxyError` if the settings do not fit it."""
+    kind = pixel_kind(cutout, settings)
+    try:
+        scene = cutout_scene(cutout, settings, companions)
+    except UnmeasurableError as error:
+        return replace(Morphometry.missing(error.flag), pixel_kind=kind)
+    result = replace(analyse(scene).result(), pixel_kind=kind)
+    if not cutout.linear:
+        clipped = int(np.count_nonzero(saturated(cutout.pixels) & (scene.segmap == scene.label)))
+        result = replace(result, saturated_pixels=clipped)
+        if clipped:
+            result = replace(result, cautions=result.cautions | {Caution.SATURATED})
+    if settings.resamples:
+        result = replace(result, errors=error_bars(scene, result, settings.resamples, settings.seed))
+    if settings.extended:
+        result = replace(result, extended=measure_extended(scene))
+    return result
+
+
+def pixel_kind(cutout: Cutout, settings: MorphometrySettings) -> str:
+    """Return "linear", "display" or "inverted". Values measured on different kinds cannot be compared."""
+    return "linear" if cutout.linear else "inverted" if settings.invert else "display"
+
+
+def cutout_scene(
+    cutout: Cutout, settings: MorphometrySettings = DEFAULTS, companions: Companions = NO_COMPANIONS
+) -> Scene:
+    """Return the sky-subtracted band, segmap, mask and noise that a cutout is measured on."""
+    image, ignored = _band(cutout, settings)
+    if companions.mask is not None:
+        ignored |= companions.mask != 0
+    if companions.weight is not None:
+        ignored |= ~(np.isfinite(companions.weight) & (companions.weight > 0))
+    if ignored.all():
+        raise GalaxyError("every pixel is masked, missing or of zero weight")
+    scene = make_scene(
+        image,
+        companions.segmap,
+        mask=ignored,
+        gain=settings.gain if cutout.linear else None,
+        psf=companions.psf,
+        position=companions.position,
+        stretched=pixel_kind(cutout, settings) == "display",
+    )
+    if companions.segmap is None and companions.weight is None:
+        return scene
+    level, noise = measure_sky(scene.image, scene.sky_pixels())
+    if companions.segmap is not None and (not cutout.linear or abs(level) > MAX_SKY_RESIDUAL * noise):
+        scene = replace(scene, image=scene.image - level)
+    if companions.weight is not None:
+        kind = companions.weight_kind or settings.weight_kind
+        scene = replace(scene, sigma=noise_map(companions.weight, kind, noise))
+    return scene
+
+
+def _band(cutout: Cutout, settings: MorphometrySettings) -> tuple[FloatArray, BoolArray]:
+    """Return one plane of floats, and where it holds no data."""
+    if cutout.linear:
+        image = cutout.pixels[..., _plane(cutout, settings.band)]
+        return image, ~np.isfinite(image) | padding(image)
+    grey = cv2.transform(cutout.pixels.astype(np.float32), np.ones((1, 3))).astype(np.float32, copy=False) / 765
+    if settings.invert:
+        require_legacy_sky(grey)
+        return invert_legacy(cutout.pixels, settings.band or "r"), padding(grey)
+    if settings.band is not None:
+        raise GalaxyError("a picture has no bands to choose from, unless it is in Legacy Survey colours: add --invert")
+    # Many stretches show the sky itself as black, so black is padding only where the sky is brighter.
+    blank = padding(grey)
+    if blank.any() and np.count_nonzero(grey[~blank] < 4 / 255) > 0.05 * np.count_nonzero(~blank):
+        blank[:] = False
+    return grey, blank
+
+
+def _plane(cutout: Cutout, band: str | None) -> int:
+    count = cutout.pixels.shape[-1]
+    if count == 1 and (band is None or not any(cutout.bands)):
+        return 0
+    wanted = "r" if band is None else str(band)
+    for names in (cutout.bands, [name.lower() for name in cutout.bands], [str(plane) for plane in range(count)]):
+        if wanted in names:
+            return names.index(wanted)
+    choices = ", ".join(cutout.bands) if all(cutout.bands) else f"a plane from 0 to {count - 1}"
+    raise GalaxyError(f"the image has no band {wanted!r}. Choose {choices} with --band")

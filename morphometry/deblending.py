@@ -1,0 +1,156 @@
+"""Separate a galaxy from the stars and neighbours that touch it, without shredding its arms.
+
+The island of light is divided into the basins of its peaks. Two basins belong together when the pass between them is
+high compared with the neighbour's peak, as between clumps, across a dust lane or along a merger's bridge. A sharp peak
+that stands far above its surroundings is a star, and is cut out wherever it lies.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.morphometry.kernels import compiled
+
+# Heights are in units of the smoothed sky's noise.
+MIN_PROMINENCE = 5.0
+MIN_STAR_PROMINENCE = 20.0
+MIN_PASS_RATIO = 0.3
+MAX_STAR_PASS_RATIO = 0.55
+SOFTENING = 15.0
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What depends on the kind of pixels; the defaults suit linear flux.
+
+    ``soften`` puts heights on a display-like scale. ``glare`` is the height above the target's peak, on that scale,
+    at which a neighbour is never part of it: here 20 times the brightness.
+    """
+
+    soften: bool = True
+    glare: float = SOFTENING * math.log(20)
+    star_radius_px: float = 5.5
+
+    @classmethod
+    def for_picture(cls, size: int) -> "Rules":
+        """Return the rules for a stretched image. Large pictures are usually enlargements, stars included."""
+        return cls(soften=False, glare=math.inf, star_radius_px=cls.star_radius_px * min(max(size / 256, 1), 2))
+
+
+def isolate(significance: FloatArray, island: BoolArray, row: int, column: int, rules: Rules) -> BoolArray:
+    """Return the part of an island that belongs to the source at a pixel."""
+    height = SOFTENING * np.arcsinh(significance / SOFTENING) if rules.soften else significance
+    padded = np.zeros((island.shape[0] + 2, island.shape[1] + 2), np.float32)
+    np.multiply(height, island, out=padded[1:-1, 1:-1])
+    flat = padded.ravel()
+    pixels = np.flatnonzero(flat > 0)
+    pixels = pixels[np.argsort(-flat[pixels])]
+    basins, summits, passes = _flood(flat, pixels, padded.shape[1], MIN_PROMINENCE)
+    if not len(passes):
+        return island
+
+    own = int(basins[(row + 1) * padded.shape[1] + column + 1])
+    saddles = _highest_passes(basins, flat, passes)
+    peaks = {basin: float(flat[summits[basin]]) for pair in saddles for basin in pair}
+    rims = dict.fromkeys(peaks, 0.0)
+    for pair, saddle in saddles.items():
+        for basin in pair:
+            rims[basin] = max(rims[basin], saddle)
+
+    half = np.zeros(len(summits))
+    half[list(peaks)] = [(peaks[basin] + rims[basin]) / 2 for basin in peaks]
+    owners = basins[pixels]
+    core_radii = np.sqrt(np.bincount(owners[flat[pixels] > half[owners]], minlength=len(summits)) / math.pi)
+    stars = {
+        basin
+        for basin, peak in peaks.items()
+        if basin != own
+        and peak - rims[basin] > MIN_STAR_PROMINENCE
+        and rims[basin] < MAX_STAR_PASS_RATIO * peak
+        and core_radii[basin] < rules.star_radius_px
+    }
+
+    # A star is no summit of the galaxy, but the light around it is the galaxy's if the pass is.
+    members = _join(saddles, peaks | {star: rims[star] for star in stars}, own, rules.glare)
+    kept = np.zeros(len(summits), np.uint8)
+    kept[list(members)] = 1
+    target = kept.take(basins).reshape(padded.shape)
+    for star in stars & members:
+        y, x = divmod(int(summits[star]), padded.shape[1])
+        cv2.circle(target, (x, y), round(2 * core_radii[star] + 1), (0,), thickness=-1)
+    target[row + 1, column + 1] = 1
+    return target[1:-1, 1:-1].view(np.bool_)
+
+
+def _highest_passes(basins: IntArray, height: FloatArray, passes: IntArray) -> dict[tuple[int, int], float]:
+    """Return the height of the pass between each two basins that touch, highest first."""
+    pairs = np.sort(basins[passes], axis=1).astype(np.int64)
+    first = np.sort(np.unique(pairs[:, 0] * basins.size + pairs[:, 1], return_index=True)[1])
+    return {(a, b): h for (a, b), h in zip(pairs[first].tolist(), height[passes[first, 0]].tolist(), strict=True)}
+
+
+def _join(saddles: dict[tuple[int, int], float], peaks: dict[int, float], own: int, glare: float) -> set[int]:
+    """Return the basins that high passes connect to one."""
+    groups = {basin: {basin} for basin in (*peaks, own)}
+    for (a, b), saddle in saddles.items():
+        if groups[a] is groups[b]:
+            continue
+        if own in groups[b]:
+            a, b = b, a
+        near, far = (max(peaks[basin] for basin in groups[side]) for side in (a, b))
+        if own in groups[a] and far > near + glare:
+            continue
+        if saddle >= MIN_PASS_RATIO * (far if own in groups[a] else min(near, far)):
+            joined = groups[a] | groups[b]
+            groups.update(dict.fromkeys(joined, joined))
+    return groups[own]
+
+
+@compiled
+def _flood(height: FloatArray, pixels: IntArray, width: int, prominence: float) -> tuple[IntArray, IntArray, IntArray]:
+    """Give each pixel, from the highest down, to the basin of its highest neighbour, absorbing minor peaks.
+
+    Return each pixel's basin (0 off the island), each basin's summit, and the pairs of pixels where basins meet.
+    """
+    basins = np.zeros(height.size, np.int64)
+    parents, summits = np.zeros(pixels.size + 1, np.int64), np.zeros(pixels.size + 1, np.int64)
+    passes = np.empty((pixels.size, 2), np.int64)
+    count, meetings = 1, 0
+    offsets = (-width - 1, -width, -width + 1, -1, 1, width - 1, width, width + 1)
+    for pixel in pixels:
+        own, highest, mixed = 0, np.float32(0), False
+        for offset in offsets:
+            other = basins[pixel + offset]
+            if other:
+                mixed |= own != 0 and other != own
+                if height[pixel + offset] > highest:
+                    own, highest = other, height[pixel + offset]
+        if own == 0:
+            own, parents[count], summits[count] = count, count, pixel
+            count += 1
+        while parents[own] != own:
+            own = parents[own]
+        across = 0
+        for k in range(8 if mixed else 0):
+            other = basins[pixel + offsets[k]]
+            while parents[other] != other:
+                other = parents[other]
+            if other and other != own:
+                # Basins are numbered from the highest summit down.
+                if height[summits[max(own, other)]] - height[pixel] < prominence:
+                    parents[max(own, other)] = min(own, other)
+                    own = min(own, other)
+                else:
+                    across = pixel + offsets[k]
+        basins[pixel] = own
+        if across:
+            passes[meetings, 0], passes[meetings, 1] = pixel, across
+            meetings += 1
+    for basin in range(count):
+        parents[basin] = parents[parents[basin]]
+    for pixel in pixels:
+        basins[pixel] = parents[basins[pixel]]
+    return basins, summits[:count], passes[:meetings]

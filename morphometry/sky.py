@@ -1,0 +1,68 @@
+"""The level and noise of the sky, and where an image has none."""
+
+import math
+
+import cv2
+import numpy as np
+
+from fusion.data.arrays import BoolArray, FloatArray
+
+SAMPLE_SIZE = 8000
+CLIP_SIGMA = 3.0
+MIN_SKY_PIXELS = 100
+SKY_MARGIN = 9
+MIN_NOISY_SHARE = 0.12
+_PATCH = np.ones((7, 7), np.uint8)
+
+
+def sample(image: FloatArray, usable: BoolArray) -> FloatArray:
+    """Return the sorted values of a regular grid of the usable pixels."""
+    step = max(1, int(math.sqrt(np.count_nonzero(usable) / SAMPLE_SIZE) + 0.5))
+    values = image[::step, ::step][usable[::step, ::step]]
+    return np.sort(values if values.size else image[usable])
+
+
+def level_and_noise(ordered: FloatArray, stretched: bool = False) -> tuple[float, float]:
+    """Return the clipped median of sorted values and their spread.
+
+    The spread is taken below the median, where sources add nothing, unless a stretch may have cut that side off.
+    """
+    count = ordered.size
+    for _ in range(20):
+        level = float(ordered[count // 2])
+        noise = abs(level - float(ordered[int((0.8413 if stretched else 0.1587) * count)]))
+        kept = int(np.searchsorted(ordered, ordered.dtype.type(level + CLIP_SIGMA * noise), side="right"))
+        if kept >= count:
+            break
+        count = kept
+    return level, noise
+
+
+def away_from(sources: BoolArray, usable: BoolArray) -> BoolArray:
+    """Return the usable pixels clear of the sources' wings, or all usable pixels if those are too few."""
+    clear = usable & (cv2.dilate(sources.view(np.uint8), np.ones((SKY_MARGIN, SKY_MARGIN), np.uint8)) == 0)
+    return clear if np.count_nonzero(clear) >= MIN_SKY_PIXELS else usable
+
+
+def measure_sky(image: FloatArray, sky: BoolArray) -> tuple[float, float]:
+    """Return the clipped mean and the standard deviation of the sky's pixels, or NaN if there are none."""
+    if not sky.any():
+        return math.nan, math.nan
+    values = sample(image, sky).astype(np.float64)
+    # A median would not do: counts are whole numbers, and their noise may be only one or two.
+    for _ in range(5):
+        values = values[np.abs(values - values.mean()) <= 3.5 * values.std() + np.spacing(np.abs(values).max()) * 8]
+    return float(values.mean()), float(values.std())
+
+
+def padding(image: FloatArray) -> BoolArray:
+    """Return the patches of exact zeros that fill a noisy image where the survey has no data."""
+    blank = cv2.morphologyEx((image == 0).view(np.uint8), cv2.MORPH_OPEN, _PATCH).view(np.bool_)
+    if blank.any():
+        # Around a noise-free model, zeros are the sky. Noise makes a peak along a row at about one pixel in three.
+        middle = image[:, 1:-1]
+        peaks = np.count_nonzero((middle > image[:, :-2]) & (middle > image[:, 2:]))
+        below = np.count_nonzero(image < 0)
+        if max(peaks, below) < MIN_NOISY_SHARE * np.count_nonzero(~blank):
+            blank[:] = False
+    return blank
