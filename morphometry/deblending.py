@@ -19,6 +19,8 @@ MIN_PROMINENCE = 5.0
 MIN_STAR_PROMINENCE = 20.0
 MIN_PASS_RATIO = 0.3
 MAX_STAR_PASS_RATIO = 0.55
+MAX_SATURATED_SLOPE = 1.6
+SATURATED_WIDENING = 2.5
 SOFTENING = 15.0
 
 
@@ -60,29 +62,36 @@ def isolate(significance: FloatArray, island: BoolArray, row: int, column: int, 
         for basin in pair:
             rims[basin] = max(rims[basin], saddle)
 
-    half = np.zeros(len(summits))
-    half[list(peaks)] = [(peaks[basin] + rims[basin]) / 2 for basin in peaks]
-    owners = basins[pixels]
-    core_radii = np.sqrt(np.bincount(owners[flat[pixels] > half[owners]], minlength=len(summits)) / math.pi)
-    stars = {
-        basin
-        for basin, peak in peaks.items()
-        if basin != own
-        and peak - rims[basin] > MIN_STAR_PROMINENCE
-        and rims[basin] < MAX_STAR_PASS_RATIO * peak
-        and core_radii[basin] < rules.star_radius_px
-    }
+    stars = _find_stars(basins[pixels], flat[pixels], peaks, rims, rules)
+    stars.pop(own, None)
 
     # A star is no summit of the galaxy, but the light around it is the galaxy's if the pass is.
     members = _join(saddles, peaks | {star: rims[star] for star in stars}, own, rules.glare)
     kept = np.zeros(len(summits), np.uint8)
     kept[list(members)] = 1
     target = kept.take(basins).reshape(padded.shape)
-    for star in stars & members:
+    for star in stars.keys() & members:
         y, x = divmod(int(summits[star]), padded.shape[1])
-        cv2.circle(target, (x, y), round(2 * core_radii[star] + 1), (0,), thickness=-1)
+        cv2.circle(target, (x, y), round(stars[star]), (0,), thickness=-1)
     target[row + 1, column + 1] = 1
     return target[1:-1, 1:-1].view(np.bool_)
+
+
+def _find_stars(
+    owners: IntArray, heights: FloatArray, peaks: dict[int, float], rims: dict[int, float], rules: Rules
+) -> dict[int, float]:
+    """Return the basins whose peaks are stars, each with the radius to cut out."""
+    stars = {}
+    for basin, peak in peaks.items():
+        rim = rims[basin]
+        if peak - rim > MIN_STAR_PROMINENCE and rim < MAX_STAR_PASS_RATIO * peak:
+            rise = (heights[owners == basin] - rim) / (peak - rim)
+            foot, middle, top = (math.sqrt(np.count_nonzero(rise > part) / math.pi) for part in (0.25, 0.5, 0.75))
+            # A saturated star is wider, but has a flat top and steep sides.
+            widest = rules.star_radius_px * (SATURATED_WIDENING if foot < MAX_SATURATED_SLOPE * top else 1)
+            if middle < widest:
+                stars[basin] = 2 * middle + 1
+    return stars
 
 
 def _highest_passes(basins: IntArray, height: FloatArray, passes: IntArray) -> dict[tuple[int, int], float]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.errors import GalaxyError
 from fusion.morphometry.segmentation import TARGET, label_near, segment
-from fusion.morphometry.sky import away_from
+from fusion.morphometry.sky import away_from, padding
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ def make_scene(
     if segmap is None:
         if label is not None:
             raise GalaxyError(f"label {label} was given without a segmap")
+        if ignored is None and not stretched:
+            ignored = padding(pixels)
         pixels, labels, ignored = segment(pixels, ignored, x, y, stretched=stretched)
         return Scene(pixels, labels, TARGET, ignored, noise, gain, kernel, (x, y))
 

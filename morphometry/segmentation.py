@@ -7,13 +7,14 @@ from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.morphometry.deblending import Rules, isolate
 from fusion.morphometry.flags import Flag, UnmeasurableError
 from fusion.morphometry.kernels import bounding_box
-from fusion.morphometry.sky import away_from, level_and_noise, sample
+from fusion.morphometry.sky import away_from, level_and_noise, roughness, sample
 
 TARGET = 1
 SMOOTHING_PX = 1.5
 # Thresholds are in units of the smoothed sky's noise.
 OUTLINE_SIGMA = 2.5
 DETECTION_SIGMA = 5.0
+MAX_NOISE_OVER_ROUGHNESS = 1.5
 # As fractions of the peak. A simulation may have no noise at all, and a picture's sky may be plain black.
 MIN_LINEAR_NOISE = 1e-6
 MIN_STRETCHED_NOISE = 1e-3
@@ -37,9 +38,11 @@ def segment(
         raise UnmeasurableError(Flag.NO_SOURCE)
     smooth = _smooth((flat / scale).astype(np.float32, copy=False), usable)
 
-    level, noise = level_and_noise(sample(smooth, usable))
+    # Where a galaxy fills the frame, the spread of the pixels is its profile and not the noise.
+    most = MAX_NOISE_OVER_ROUGHNESS * roughness(smooth, usable)
+    level, noise = level_and_noise(sample(smooth, usable), most)
     sky = away_from(smooth > level + DETECTION_SIGMA * noise, usable)
-    level, noise = level_and_noise(sample(smooth, sky), stretched)
+    level, noise = level_and_noise(sample(smooth, sky), most, stretched)
     significance = (smooth - level) / max(noise, MIN_STRETCHED_NOISE if stretched else MIN_LINEAR_NOISE)
 
     count, islands = cv2.connectedComponents((significance > OUTLINE_SIGMA).view(np.uint8), connectivity=8)

@@ -10,7 +10,9 @@ from fusion.data.arrays import BoolArray, FloatArray
 SAMPLE_SIZE = 8000
 CLIP_SIGMA = 3.0
 MIN_SKY_PIXELS = 100
+MIN_SKY_SHARE = 0.05
 SKY_MARGIN = 9
+ROUGHNESS_LAG = 8
 MIN_NOISY_SHARE = 0.12
 _PATCH = np.ones((7, 7), np.uint8)
 
@@ -22,17 +24,26 @@ def sample(image: FloatArray, usable: BoolArray) -> FloatArray:
     return np.sort(values if values.size else image[usable])
 
 
-def level_and_noise(ordered: FloatArray, stretched: bool = False) -> tuple[float, float]:
-    """Return the clipped median of sorted values and their spread.
+def roughness(smooth: FloatArray, usable: BoolArray) -> float:
+    """Return the noise of a smoothed image from its second differences, to which a large galaxy adds little."""
+    lag = min(ROUGHNESS_LAG, (smooth.shape[1] - 1) // 2)
+    stop = smooth.shape[1] - 2 * lag
+    left, middle, right = ((slice(None, None, 3), slice(k * lag, stop + k * lag, 2)) for k in range(3))
+    bends = np.abs(smooth[left] - 2 * smooth[middle] + smooth[right])[usable[left] & usable[middle] & usable[right]]
+    return float(np.sort(bends)[bends.size // 2]) / 0.6745 / math.sqrt(6) if bends.size and lag else math.inf
+
+
+def level_and_noise(ordered: FloatArray, most: float, stretched: bool = False) -> tuple[float, float]:
+    """Return the clipped median of sorted values and their spread, which is held to at ``most``.
 
     The spread is taken below the median, where sources add nothing, unless a stretch may have cut that side off.
     """
     count = ordered.size
     for _ in range(20):
         level = float(ordered[count // 2])
-        noise = abs(level - float(ordered[int((0.8413 if stretched else 0.1587) * count)]))
+        noise = min(abs(level - float(ordered[int((0.8413 if stretched else 0.1587) * count)])), most)
         kept = int(np.searchsorted(ordered, ordered.dtype.type(level + CLIP_SIGMA * noise), side="right"))
-        if kept >= count:
+        if kept >= count or kept < MIN_SKY_SHARE * ordered.size:
             break
         count = kept
     return level, noise
