@@ -25,8 +25,9 @@ Indices = NDArray[np.intp]
 _CANDIDATES = 6
 _MIN_SIMILARITY = 0.12
 _MIN_PEAK = 0.33
-_MIN_CORRELATION = 0.35
-_MIN_SPREAD = 6.0
+# Agreement may be faint over the whole field, or close over a few sources, but never confined to one or two.
+_CHANCE_SPREAD = 2.5
+_MIN_EVIDENCE = 1.9
 _MAX_SHIFT = 0.1  # of the side; cutouts further apart are centred on neighbours, not on one galaxy
 _BLANK_RANGE = 2.5  # grey levels
 _SMALL_GROUP = 8
@@ -194,12 +195,13 @@ class _Search:
                 similarity[rows, best] = -1
 
     def _verify(self, pairs: Indices) -> None:
-        promising = []
+        promising: list[tuple[float, int, int, complex, bool]] = []
         for start in range(0, len(pairs), _BATCH):
             batch = pairs[start : start + _BATCH]
             peaks, turns, flips = best_turns(*self.waves[batch.T].astype(np.float32).view(np.complex64))
             for k in np.flatnonzero(peaks > _MIN_PEAK):
-                promising.append((float(peaks[k]), *batch[k].tolist(), complex(turns[k]), bool(flips[k])))
+                a, b = batch[k].tolist()
+                promising.append((float(peaks[k]), a, b, complex(turns[k]), bool(flips[k])))
 
         for _, a, b, turn, flip in sorted(promising, key=lambda entry: -entry[0]):
             i, j = int(self.image[a]), int(self.image[b])
@@ -210,6 +212,6 @@ class _Search:
                 continue
             guess = Pose(self.anchor[a], self.anchor[b], turn, flip)
             correlation, spread, pose = compare(thumbnail(self.records[i]), thumbnail(self.records[j]), guess)
-            if correlation > _MIN_CORRELATION and spread > _MIN_SPREAD and _shift(pose) < _MAX_SHIFT:
+            if correlation * max(spread - _CHANCE_SPREAD, 0) > _MIN_EVIDENCE and _shift(pose) < _MAX_SHIFT:
                 self.matches[i, j] = _Match(i, j, correlation, pose)
                 self.groups.merge(i, j)

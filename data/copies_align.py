@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from fusion.data.copies_describe import ANGLES, HARMONICS, RINGS, STEP, Floats, detail, footprint
+from fusion.data.copies_describe import ANGLES, BLACK, HARMONICS, RINGS, STEP, Floats, detail, footprint, level
 from fusion.data.fingerprint import SIDE
 
 _ZOOM_RINGS = 12  # a factor of 2.2 either way
 _PADDED_RINGS = RINGS + 16
 _ZOOMS = np.arange(-_ZOOM_RINGS, _ZOOM_RINGS + 1)
 _PATCH = 4
+_MARGIN = np.ones((5, 5), np.uint8)
+_FAINTEST_LOPSIDEDNESS = 0.15
 _REFINEMENTS = 4
 _Y, _X = np.mgrid[:SIDE, :SIDE].astype(np.float32)
 
@@ -80,6 +82,7 @@ def compare(first: Floats, second: Floats, guess: Pose) -> Agreement:
 def _compare_in_first_frame(first: Floats, second: Floats, pose: Pose) -> Agreement:
     shown = footprint(second)
     inside = footprint(first) * (pose.pull(shown) > 0.99)
+    first, second = _clip_alike(first, second, pose, inside > 0)
     fixed = detail(first, inside)
     slopes = _slopes(fixed, inside, pose.source)
     solver = np.linalg.inv(slopes @ slopes.T + np.eye(4))
@@ -96,6 +99,17 @@ def _compare_in_first_frame(first: Floats, second: Floats, pose: Pose) -> Agreem
     return Agreement(*_lopsided_agreement(fixed, moved, inside, pose.source), pose)
 
 
+def _clip_alike(first: Floats, second: Floats, pose: Pose, shared: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """If darkening has flattened much of one image's sky, flatten the same share of the other's."""
+    if not shared.any():
+        return first, second
+    ours, theirs = first[shared], pose.pull(second)[shared]
+    share = max(float(np.mean(values < values.min() + BLACK)) for values in (ours, theirs))
+    if share < 0.3:
+        return first, second
+    return np.maximum(first, np.quantile(ours, share)), np.maximum(second, np.quantile(theirs, share))
+
+
 def _slopes(image: Floats, inside: Floats, centre: complex) -> Floats:
     """Return the change of each pixel with a shift in x, a shift in y, a zoom and a rotation about `centre`."""
     along_x = cv2.Sobel(image, -1, 1, 0, ksize=1, scale=0.5) * inside
@@ -107,8 +121,9 @@ def _slopes(image: Floats, inside: Floats, centre: complex) -> Floats:
 def _lopsided_agreement(first: Floats, second: Floats, inside: Floats, centre: complex) -> tuple[float, float]:
     """Return correlation and spread after removing what a half turn leaves unchanged: bulge, disc, bar, paired arms."""
     half_turn = Pose(centre, centre, -1 + 0j, False)
-    both = inside * half_turn.pull(inside)
-    first, second = ((image - half_turn.pull(image)) * both for image in (first, second))
+    # Any smooth galaxy leaves the same trace along the edge of the shared field.
+    both = cv2.erode(inside * half_turn.pull(inside), _MARGIN, borderValue=(0,))
+    first, second = (level((image - half_turn.pull(image)) * both, _FAINTEST_LOPSIDEDNESS) for image in (first, second))
     patches = cv2.resize(first * second, (SIDE // _PATCH, SIDE // _PATCH), interpolation=cv2.INTER_AREA)
     total = float(patches.sum())
     correlation = total * _PATCH**2 / (float(np.linalg.norm(first) * np.linalg.norm(second)) + 1e-6)

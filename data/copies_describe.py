@@ -23,7 +23,8 @@ DESCRIPTOR_SPLIT = HARMONICS * (_RADIAL_WAVES + 1)
 DESCRIPTOR_LENGTH = HARMONICS * (2 * _RADIAL_WAVES + 1)
 
 _FINE, _COARSE, _LOCAL = 0.9, 2.2, 2.5  # Gaussian widths, in thumbnail pixels
-_FAINTEST_DETAIL = 0.1  # grey levels; anything fainter is rounding
+_FAINTEST_DETAIL = 1.5  # grey levels; what is fainter counts for less, since a poor copy loses it
+BLACK = 0.5  # grey levels above the darkest pixel
 _ANCHOR_REACH = 11
 
 _RADII = (MIDDLE - 1.5) * np.exp(STEP * np.arange(1 - RINGS, 1))
@@ -41,27 +42,33 @@ def footprint(grey: Floats) -> Floats:
 
     Unrelated images that were padded alike would otherwise agree along the edge of the fill.
     """
-    inner = grey.take(_INNER)
-    darkest = grey.min()
-    step = np.partition(inner, inner.size // 5)[inner.size // 5] - darkest
-    if step < 0.5:
-        return np.ones_like(grey)
-    lit = (grey > darkest + min(step / 2, 12)).view(np.uint8)
-    outlines, _ = cv2.findContours(lit, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    inside = np.zeros_like(grey)
-    cv2.fillConvexPoly(inside, cv2.convexHull(np.concatenate(outlines)), (1,))
-    return np.asarray(cv2.erode(inside, _NEIGHBOURS))
+    above = grey - grey.min()
+    step = _faint_level(above.take(_INNER))
+    if step < BLACK and above.max() > BLACK:
+        # Either the sky itself is black, or a mask has left only a small part of it.
+        step = _faint_level(above[_hull(above > BLACK) > 0])
+    if step >= BLACK:
+        lit = above > min(step / 2, 12)
+        inside = _hull(lit)
+        # A hull with much darkness in it is drawn around stars on a flat sky, not around the sky.
+        if np.count_nonzero(lit) > 0.85 * inside.sum():
+            return np.asarray(cv2.erode(inside, _NEIGHBOURS))
+    return np.ones_like(grey)
 
 
 def detail(grey: Floats, inside: Floats) -> Floats:
-    """Return the small-scale structure where `inside` is 1, scaled to a local variance of about one.
+    """Return the small-scale structure where `inside` is 1, levelled to a similar amplitude everywhere.
 
-    That gives a patch of sky noise or a faint star the same say as the galaxy's core, whatever the contrast.
+    That gives a faint star as much say as the galaxy's core, and sky noise some, whatever the contrast.
     """
     seen = grey * inside
     fine, coarse = (_blur(seen, sigma) / (_blur(inside, sigma) + 1e-6) for sigma in (_FINE, _COARSE))
-    band = (fine - coarse) * inside
-    return band / np.sqrt(_blur(band * band, _LOCAL) + _FAINTEST_DETAIL**2)
+    return level((fine - coarse) * inside, _FAINTEST_DETAIL)
+
+
+def level(image: Floats, faintest: float) -> Floats:
+    """Return `image` divided by its local amplitude, without raising what is below `faintest` to the same level."""
+    return image / np.sqrt(_blur(image * image, _LOCAL) + faintest**2)
 
 
 def anchors(grey: Floats) -> list[complex]:
@@ -107,6 +114,17 @@ def descriptors(waves: NDArray[np.complex64]) -> Floats:
 def _blur(image: Floats, sigma: float) -> Floats:
     size = 2 * round(2.5 * sigma) + 1
     return np.asarray(cv2.GaussianBlur(image, (size, size), sigma))
+
+
+def _faint_level(values: Floats) -> float:
+    return float(np.partition(values, values.size // 5)[values.size // 5])
+
+
+def _hull(lit: NDArray[np.bool_]) -> Floats:
+    outlines, _ = cv2.findContours(lit.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    inside = np.zeros(lit.shape, np.float32)
+    cv2.fillConvexPoly(inside, cv2.convexHull(np.concatenate(outlines)), (1,))
+    return inside
 
 
 def _peaks(smooth: Floats, most: int) -> list[complex]:

@@ -17,7 +17,7 @@ _HEADER_BYTES = 1 + _DIGEST_BYTES
 FINGERPRINT_BYTES = _HEADER_BYTES + SIDE * SIDE
 
 # Bytes hold the square root of the grey level: averaged sky noise is finer than one level of the original.
-_GREY_OF_BYTE = (np.arange(256, dtype=np.float32) ** 2) / 255
+_GREY_OF_BYTE = (np.arange(256) ** 2 / 255).astype(np.float32)
 
 
 def fingerprint(rgb: NDArray[np.uint8]) -> bytes:

@@ -1,0 +1,145 @@
+"""Measure the pixel matcher: `python benchmarks/copies.py accuracy|scale DATA`.
+
+DATA holds the public sets named in `SETS`. See docs/matching.md for the method.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from fusion.data.arrays import ByteArray
+from fusion.data.copies import Copy, find_copies
+from fusion.data.fingerprint import digest, fingerprint
+from fusion.data.images import read_picture
+from fusion.data.simulate import CLASSES, simulate_galaxy
+
+SETS = ("galaxy10-1000", "gz2-folders-1250", "gz2-fractions-5000", "gz2-tree-1000")
+SIZES = (2_217, 4_434, 8_868, 17_736)
+
+
+def disguise(rgb: ByteArray, rng: np.random.Generator) -> ByteArray:
+    """Return a copy that is flipped, rotated, zoomed, shifted, resized, jittered and recompressed, all at once."""
+    side = len(rgb)
+    zoom = np.exp(rng.uniform(np.log(0.75), np.log(1.45)))
+    matrix = cv2.getRotationMatrix2D(((side - 1) / 2, (side - 1) / 2), rng.uniform(0, 360), zoom)
+    matrix[:, 2] += rng.uniform(-8, 8, 2)
+    image = cv2.flip(rgb, 1) if rng.random() < 0.5 else rgb
+    image = cv2.warpAffine(
+        image, matrix, (side, side), borderMode=int(rng.choice([cv2.BORDER_CONSTANT, cv2.BORDER_REFLECT_101]))
+    )
+    size = int(rng.choice([side, 224, 128]))
+    image = cv2.resize(image, (size, size), interpolation=int(rng.choice([cv2.INTER_AREA, cv2.INTER_LINEAR])))
+    brightness, contrast = rng.uniform(0.8, 1.2, 2)
+    levels = brightness * (image.mean() + contrast * (np.arange(256) - image.mean())) + rng.uniform(-10, 10)
+    image = cv2.LUT(image, np.clip(np.rint(levels), 0, 255).astype(np.uint8))
+    image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rng.random() < 0.2 else cv2.COLOR_RGB2BGR)
+    _, jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 96))])
+    return cv2.cvtColor(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+
+
+def simulated(number: int) -> ByteArray:
+    return simulate_galaxy(CLASSES[number % len(CLASSES)], np.random.default_rng(number)).rgb()
+
+
+def image_files(folder: Path) -> list[Path]:
+    files = sorted(folder.rglob("*.jpg"))
+    if not files:
+        raise SystemExit(f"{folder} holds no JPEG images")
+    return files
+
+
+def plant(images: Iterator[ByteArray], seed: int) -> list[tuple[bytes, bytes]]:
+    """Return the fingerprints of each image and of one disguised copy."""
+    rng = np.random.default_rng(seed)
+    return [(fingerprint(rgb), fingerprint(disguise(rgb, rng))) for rgb in images]
+
+
+def search(name: str, ids: list[str], planted: list[tuple[bytes, bytes]]) -> None:
+    """Search originals and copies as one set. Pairs that were not planted and are not identical need a look."""
+    originals, disguised = zip(*planted, strict=True)
+    count = len(originals)
+    copies = find_copies(originals + disguised)
+    found = sum(copy.second - copy.first == count for copy in copies)
+    others: dict[tuple[int, ...], Copy] = {}
+    for copy in copies:
+        pair = tuple(sorted((copy.first % count, copy.second % count)))
+        if pair[0] != pair[1]:
+            others.setdefault(pair, copy)
+    unequal = {(i, j): copy for (i, j), copy in others.items() if digest(originals[i]) != digest(originals[j])}
+    print(
+        f"{name}: {found} of {count} planted copies found ({found / count:.1%}); other pairs:"
+        f" {len(others) - len(unequal)} identical, {len(unequal)} not",
+        flush=True,
+    )
+    for (i, j), copy in unequal.items():
+        print(f"  {ids[i]} and {ids[j]}: score {copy.score:.2f}, scale {copy.scale:.2f}, shift {copy.shift:.3f}")
+
+
+def accuracy(data: Path, seed: int) -> None:
+    ids, planted = {}, {}
+    for name in SETS:
+        files = image_files(data / name)
+        ids[name] = [file.stem for file in files]
+        planted[name] = plant(map(read_picture, files), seed)
+        search(name, ids[name], planted[name])
+    names = [f"{name}/{stem}" for name in SETS for stem in ids[name]]
+    search("all four", names, [pair for name in SETS for pair in planted[name]])
+    search("simulated", [str(number) for number in range(1000)], plant(map(simulated, range(1000)), seed))
+    for one, other in combinations(SETS, 2):
+        copies = find_copies(*([original for original, _ in planted[name]] for name in (one, other)))
+        same_id = sum(ids[one][copy.first] == ids[other][copy.second] for copy in copies)
+        print(
+            f"{one} and {other}: {len(copies)} pairs, {sum(copy.exact for copy in copies)} identical;"
+            f" {same_id} of the {len(set(ids[one]) & set(ids[other]))} shared ids are among them"
+        )
+
+
+def scale(data: Path, workers: int) -> None:
+    files = [file for name in SETS for file in image_files(data / name)]
+    real = len(files)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(workers) as pool:
+
+        def write(number: int) -> Path:
+            path = Path(folder) / f"{number}.jpg"
+            Image.fromarray(simulated(number)).save(path, quality=92)
+            return path
+
+        files += pool.map(write, range(max(SIZES) - real))
+        print("images  real  simulated  read (s)  match (s)  total (s)  ms an image  pairs")
+        for size in SIZES:
+            start = time.perf_counter()
+            records = list(pool.map(lambda file: fingerprint(read_picture(file)), files[:size]))
+            read = time.perf_counter() - start
+            pairs = len(find_copies(records))
+            total = time.perf_counter() - start
+            print(
+                f"{size:6} {min(size, real):5} {max(size - real, 0):10} {read:9.1f} {total - read:10.1f}"
+                f" {total:10.1f} {1000 * total / size:12.2f} {pairs:6}",
+                flush=True,
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mode", choices=["accuracy", "scale"])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--seed", type=int, default=7, help="of the planted copies")
+    parser.add_argument("--workers", type=int, default=2, help="threads that read images in scale mode")
+    arguments = parser.parse_args()
+    cv2.setNumThreads(1)
+    if arguments.mode == "accuracy":
+        accuracy(arguments.data, arguments.seed)
+    else:
+        scale(arguments.data, arguments.workers)
+
+
+if __name__ == "__main__":
+    main()
