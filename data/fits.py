@@ -48,7 +48,7 @@ def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any
     Without ``hdu``, the image is the extension named SCI, IMAGE or SCIENCE, or else the first that has pixels.
     """
     with _open(path) as file:
-        if hdu is not None and hdu not in file:
+        if hdu is not None and hdu not in (range(len(file)) if isinstance(hdu, int) else file):
             known = ", ".join(f"{number} {unit.name}".strip() for number, unit in enumerate(file))
             raise GalaxyError(f"{path}: there is no extension {hdu}, only {known}")
         images = _images(file if hdu is None else [file[hdu]])

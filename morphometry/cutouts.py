@@ -93,7 +93,7 @@ def cutout_scene(
     if companions.segmap is None and companions.weight is None:
         return scene
     level, noise = measure_sky(scene.image, scene.sky_pixels())
-    if companions.segmap is not None and (not cutout.linear or abs(level) > MAX_SKY_RESIDUAL * noise):
+    if companions.segmap is not None and abs(level) > (MAX_SKY_RESIDUAL * noise if cutout.linear else 0):
         scene = replace(scene, image=scene.image - level)
     if companions.weight is not None:
         kind = companions.weight_kind or settings.weight_kind

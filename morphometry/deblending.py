@@ -21,6 +21,7 @@ MIN_PASS_RATIO = 0.3
 MAX_STAR_PASS_RATIO = 0.55
 MAX_SATURATED_SLOPE = 1.6
 SATURATED_WIDENING = 2.5
+MAX_STAR_HALF_WIDTH_PX = 3.0
 SOFTENING = 15.0
 
 
@@ -84,13 +85,22 @@ def _find_stars(
     stars = {}
     for basin, peak in peaks.items():
         rim = rims[basin]
-        if peak - rim > MIN_STAR_PROMINENCE and rim < MAX_STAR_PASS_RATIO * peak:
-            rise = (heights[owners == basin] - rim) / (peak - rim)
-            foot, middle, top = (math.sqrt(np.count_nonzero(rise > part) / math.pi) for part in (0.25, 0.5, 0.75))
+        if peak - rim <= MIN_STAR_PROMINENCE:
+            continue
+        rise = (heights[owners == basin] - rim) / (peak - rim)
+        half_flux = 1 - SOFTENING * math.log(2) / (peak - rim)
+        foot, middle, top, core = (
+            math.sqrt(np.count_nonzero(rise > part) / math.pi) for part in (0.25, 0.5, 0.75, half_flux)
+        )
+        if rim < MAX_STAR_PASS_RATIO * peak:
             # A saturated star is wider, but has a flat top and steep sides.
             widest = rules.star_radius_px * (SATURATED_WIDENING if foot < MAX_SATURATED_SLOPE * top else 1)
-            if middle < widest:
-                stars[basin] = 2 * middle + 1
+            is_star = middle < widest
+        else:
+            # On a bright disc only linear flux can tell a star from a second nucleus, by its width at half maximum.
+            is_star = rules.soften and core < MAX_STAR_HALF_WIDTH_PX
+        if is_star:
+            stars[basin] = 2 * middle + 1
     return stars
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -83,7 +84,7 @@ class Analysis:
     """A measurement in progress, with the regions behind it. Coordinates are the stamp's."""
 
     stamp: Stamp
-    values: dict[str, float] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
     flags: dict[str, Flag] = field(default_factory=lambda: dict.fromkeys(STATISTICS, Flag.OK))
     cautions: set[Caution] = field(default_factory=set)
     ellipse: Ellipse | None = None

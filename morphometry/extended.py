@@ -23,13 +23,14 @@ def run_statmorph(scene: Scene, engine: Any = None) -> Any:
     noise = measure_sky(image, scene.sky_pixels())[1]
     # Its fitter's tolerances are absolute, so the image is put in units of the noise. A power of two is exact.
     unit = 2.0 ** round(math.log2(noise)) if noise > 0 else 1.0
+    weights: dict[str, Any]
     if scene.sigma is not None:
         weights = {"weightmap": scene.sigma / unit}
     elif scene.gain is not None:
         weights = {"gain": scene.gain * unit}
     else:
         weights = {"weightmap": np.full(image.shape, noise / unit or 1.0)}
-    # It renumbers nothing, and its tables are as long as the largest label.
+    # It needs whole-number labels, and builds tables as long as the largest.
     segmap = np.where(scene.segmap == scene.label, 1, 2 * (scene.segmap != 0))
     # Each of its warnings is repeated in its flags, which are kept.
     with warnings.catch_warnings(action="ignore"):

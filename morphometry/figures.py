@@ -1,6 +1,7 @@
 """The Gini–M20 and concentration–asymmetry planes, by class."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 
 MARKERS = "osD^vP*X"
 MAX_POINTS = 6000
@@ -56,13 +58,13 @@ def _limits(values: pd.Series) -> tuple[float, float]:
 
 
 def _draw_dividers(axes: Axes) -> None:
-    """Draw the merger and bulge lines of Lotz et al. (2008), which hold for linear flux only."""
+    """Draw where the merger and bulge statistics are zero, which holds for linear flux only."""
     axes.plot([-4, 0], [0.89, 0.33], "k--", linewidth=0.8, label="mergers above")
     axes.plot([-4, -1.68], [0.24, 0.565], "k:", linewidth=0.8, label="bulges above")
     axes.legend(loc="lower right", fontsize="small", frameon=False)
 
 
-def _add_legend(figure: Figure, styles: dict[str, tuple[tuple[float, ...], str]]) -> None:
+def _add_legend(figure: Figure, styles: Mapping[str, tuple[ColorType, str]]) -> None:
     shown = list(styles.items())[:MAX_LEGEND_ENTRIES]
     if not shown:
         return

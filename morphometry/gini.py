@@ -64,7 +64,7 @@ def gaussian_blur(image: FloatArray, sigma: float) -> FloatArray:
     down = _blur_columns(
         np.multiply(image, 1 / peak, out=np.empty(image.shape, np.float32), casting="same_kind"), kernel
     )
-    return np.multiply(cv2.transpose(_blur_columns(cv2.transpose(down), kernel)), peak, dtype=np.float64)
+    return np.multiply(cv2.transpose(_blur_columns(np.asarray(cv2.transpose(down)), kernel)), peak, dtype=np.float64)
 
 
 @compiled

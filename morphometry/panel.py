@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 from urllib.parse import quote
 
 import numpy as np
@@ -67,7 +68,7 @@ def plot_panel(scene: Scene, title: str = "", kind: str = "linear") -> Figure:
     stamp, result = analysis.stamp, analysis.result()
     figure = Figure(figsize=(14, 4.5), layout="constrained")
     whole, apertures, rotated, clumpy = figure.subplots(1, 4)
-    origin = "lower" if kind == "linear" else "upper"
+    origin: Literal["lower", "upper"] = "lower" if kind == "linear" else "upper"
     top = float(np.abs(stamp.pixels[stamp.source]).max()) or 1.0
     softening = top if kind == "display" else max(2 * np.nan_to_num(result.sky_sigma), top / 1000)
 
@@ -132,7 +133,7 @@ def _draw_residuals(rotated: Axes, clumpy: Axes, analysis: Analysis, ellipse: El
     turn = {"matrix": -np.eye(2), "offset": (2 * centre.y, 2 * centre.x), "mode": "grid-constant"}
     both = stamp.valid & ndimage.affine_transform(stamp.valid, order=0, cval=1, **turn)
     difference = np.where(both, stamp.pixels - ndimage.affine_transform(stamp.pixels, order=1, **turn), np.nan)
-    limit = np.quantile(np.abs(np.nan_to_num(difference[stamp.source])), 0.995)
+    limit = float(np.quantile(np.abs(np.nan_to_num(difference[stamp.source])), 0.995))
     rotated.set_facecolor("0.75")
     rotated.imshow(difference, cmap="RdBu_r", vmin=-limit, vmax=limit)
     _ring(rotated, centre, PETROSIAN_EXTENT * radius, "black")

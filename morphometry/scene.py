@@ -56,7 +56,7 @@ def make_scene(
     """Build a scene from the arguments of `measure`. ``stretched`` says that the pixels are a display stretch."""
     pixels = _plane("image", image)
     ignored = None if mask is None else _plane("mask", mask, pixels.shape).astype(np.bool_, copy=False)
-    if np.ma.is_masked(image):
+    if isinstance(image, np.ma.MaskedArray):
         ignored = np.ma.getmaskarray(image) | (False if ignored is None else ignored)
     noise = None if sigma is None else _plane("sigma", sigma, pixels.shape)
     if gain is not None and not gain > 0:

@@ -45,7 +45,8 @@ def segment(
     level, noise = level_and_noise(sample(smooth, sky), most, stretched)
     significance = (smooth - level) / max(noise, MIN_STRETCHED_NOISE if stretched else MIN_LINEAR_NOISE)
 
-    count, islands = cv2.connectedComponents((significance > OUTLINE_SIGMA).view(np.uint8), connectivity=8)
+    count, labelled = cv2.connectedComponents((significance > OUTLINE_SIGMA).view(np.uint8), connectivity=8)
+    islands = np.asarray(labelled, np.int32)
     real = np.zeros(count, np.bool_)
     real[islands[(significance > DETECTION_SIGMA) & usable]] = True
     detected = real.take(islands)
