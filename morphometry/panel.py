@@ -139,6 +139,6 @@ def _draw_residuals(rotated: Axes, clumpy: Axes, analysis: Analysis, ellipse: El
     _ring(rotated, centre, PETROSIAN_EXTENT * radius, "black")
     with suppress(UnmeasurableError):
         residual = clumps(stamp.pixels, radius)
-        clumpy.imshow(residual, cmap="magma", vmin=0, vmax=np.quantile(residual[stamp.source], 0.99))
+        clumpy.imshow(residual, cmap="magma", vmin=0, vmax=float(np.quantile(residual[stamp.source], 0.99)))
         for fraction in (BOXCAR_FRACTION, PETROSIAN_EXTENT):
             _ring(clumpy, centre, fraction * radius, "white")

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import fft
 
 from fusion.morphometry.engine import analyse
 from fusion.morphometry.result import STATISTICS, Morphometry
@@ -26,7 +25,7 @@ def error_bars(scene: Scene, measured: Morphometry, resamples: int, seed: int = 
     if not noise > 0:
         return errors
     residual = np.where(sky, np.clip((scene.image - level) / noise, -CLIP_SIGMA, CLIP_SIGMA), 0)
-    amplitudes = np.abs(fft.rfft2(residual)) / math.sqrt(np.square(residual).sum())
+    amplitudes = np.abs(np.fft.rfft2(residual)) / math.sqrt(np.square(residual).sum())
     sigma = np.full(sky.shape, noise * residual[sky].std())
     if scene.sigma is not None:
         sigma *= np.nan_to_num(scene.sigma / np.nanmedian(scene.sigma[sky]))
@@ -36,7 +35,7 @@ def error_bars(scene: Scene, measured: Morphometry, resamples: int, seed: int = 
     rng = np.random.default_rng(seed)
     copies = []
     for _ in range(resamples):
-        draw = sigma * fft.irfft2(amplitudes * fft.rfft2(rng.standard_normal(sky.shape)), sky.shape)
+        draw = sigma * np.fft.irfft2(amplitudes * np.fft.rfft2(rng.standard_normal(sky.shape)), sky.shape)
         # The sky's level was itself estimated from noisy pixels.
         copies.append(analyse(replace(scene, image=scene.image + draw - draw[sky].mean())).values)
     for name in STATISTICS:
