@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from fusion.cli import conclude, prepare, whole
 from fusion.cli.morphometry import morphometry
 from fusion.data.errors import FusionError
 
@@ -15,9 +16,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-app.command()(morphometry)
+for command in (
+    *(whole.demo, whole.run),
+    *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
+    *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, conclude.predict),
+):
+    app.command()(command)  # type: ignore[type-var]
 
 
 @app.callback()

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 DEFAULT_WORKDIR = Path("fusion-run")
+DEFAULT_BACKBONE = "facebook/dinov2-base"
 FAILURES_SHOWN = 10
 
 SourceArgument = Annotated[
@@ -19,6 +20,29 @@ SourceArgument = Annotated[
 ]
 WorkdirOption = Annotated[Path, typer.Option("--workdir", "-w", help="The folder that holds this job's files.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+StratifiedOption = Annotated[bool, typer.Option("--stratified", help="Split within each class. The default.")]
+PermutationOption = Annotated[bool, typer.Option("--permutation", help="Split by one random permutation.")]
+SplitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Use this split, not the work folder's.")]
+FoldsOption = Annotated[int | None, typer.Option("--cv", metavar="K", help="Score every galaxy out of fold.")]
+PhotometryOption = Annotated[Path | None, typer.Option(metavar="TABLE", help="SDSS u, g and r, with ids or positions.")]
+BackboneOption = Annotated[
+    str, typer.Option(metavar="NAME|DIR", help="A DINOv2 size, a timm model, or a folder of weights.")
+]
+PoolingOption = Annotated[
+    Literal["centre", "cls"] | None,
+    typer.Option(help="centre reads where the galaxy is; cls is the published recipe. Default: centre, or as trained."),
+]
+PrecisionOption = Annotated[
+    Literal["auto", "fp32", "bf16", "int8"], typer.Option(help="auto is the fastest that agrees with fp32 here.")
+]
+ViewsOption = Annotated[int, typer.Option(min=1, max=8, help="Average over this many flips and quarter turns.")]
+
+
+def protocol(stratified: bool, permutation: bool) -> str | None:
+    """Return the split protocol that the flags ask for, if any."""
+    if stratified and permutation:
+        raise typer.BadParameter("give --stratified or --permutation, not both")
+    return "stratified" if stratified else "permutation" if permutation else None
 
 
 def say_failures(failures: Mapping[str, str], listed_in: object) -> None:

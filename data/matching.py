@@ -37,13 +37,14 @@ def _side_and_fingerprint(galaxy: Galaxy) -> bytes:
 
 
 def load_roster(source: Source, cache: Path | None) -> pd.DataFrame:
-    """Return the source's table with each galaxy's ``fingerprint`` and the ``side`` of its cutout in pixels."""
+    """Return the source's table with each cutout's ``fingerprint`` and ``side`` in pixels, or else its ``failure``."""
     task = Task("Fingerprinting", f"fingerprint {FINGERPRINT_VERSION}", _side_and_fingerprint, batch_size=32)
-    found = map_galaxies(source.cutouts, task, cache).results
-    records = [found.get(name, b"") for name in source.table.index]
+    found = map_galaxies(source.cutouts, task, cache)
+    records = [found.results.get(name, b"") for name in source.table.index]
     return source.table.assign(
         fingerprint=pd.Series([record[_SIDE.size :] for record in records], source.table.index, dtype=object),
         side=[_SIDE.unpack_from(record)[0] if record else np.nan for record in records],
+        failure=[found.failures.get(name, "") for name in source.table.index],
     )
 
 

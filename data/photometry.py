@@ -171,6 +171,10 @@ def add_colours(
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
         colours = match_colours(opened, photometry, match=match, radius_arcsec=radius_arcsec)
-        metadata = {"conventions": colours.conventions, "catalogue_digest": catalogue_digest(opened)}
+        metadata = {
+            "conventions": colours.conventions,
+            "settings": {"match": match, "radius_arcsec": radius_arcsec},
+            "catalogue_digest": catalogue_digest(opened),
+        }
         write_parquet(colours.table, folder / "colours.parquet", metadata)
     return colours

@@ -35,7 +35,7 @@ class Sample:
     @classmethod
     def ungrouped(cls, source: Source) -> "Sample":
         """Take every row for a galaxy of its own, reading no image."""
-        roster = source.table.assign(fingerprint=b"", side=np.nan)
+        roster = source.table.assign(fingerprint=b"", side=np.nan, failure="")
         return cls(source, roster, find_twins(roster.iloc[:0]), pd.Series(np.arange(len(roster)), roster.index))
 
     def split(self, settings: SplitSettings) -> pd.Series:
@@ -47,6 +47,15 @@ class Sample:
         if settings.protocol == "stratified":
             require_class_sizes(codes, groups, self.source.classes, SMALLEST_CLASS, self.source.path)
         return pd.Series(np.array(PARTS)[assign_parts(codes, groups, settings)], rows.index, name="split")
+
+    def with_twins(self, seen: pd.DataFrame) -> pd.DataFrame:
+        """Add to a table of recognised galaxies their twins, which were seen too, marked ``through_twin``."""
+        seen = seen.assign(through_twin=False)
+        leaders = seen.set_axis(self.groups[seen.index].to_numpy()).assign(recorded_as=seen.index, through_twin=True)
+        others = self.groups[self.groups.isin(leaders.index)].drop(seen.index)
+        added = leaders[~leaders.index.duplicated()].loc[others].set_axis(others.index)
+        kinds = {name: kind for a, b, kind in self.twins[["first", "second", "kind"]].to_numpy() for name in (a, b)}
+        return pd.concat([seen, added.assign(kind=[kinds[name] for name in added.index])]) if len(added) else seen
 
     def digest(self) -> str:
         """Return a hash of everything that a split depends on."""

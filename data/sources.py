@@ -2,12 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fusion.data import columns, hdf5
 from fusion.data.errors import FusionError, GalaxyError, examples
@@ -81,6 +84,36 @@ def open_source(source: str | Path | Source) -> Source:
     if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
         return source_from_table(pd.DataFrame({"file": [path.name]}), path, path.parent)
     return source_from_table(read_table(source), path, path.parent)
+
+
+def in_memory(
+    galaxies: pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]], catalogue: pd.DataFrame | None = None
+) -> Source:
+    """Make a source of a catalogue with a ``file`` column, or of images with a row each in ``catalogue``.
+
+    An image is (height, width, 3) display colours or (height, width) flux. Without ids, images are numbered from 0.
+    """
+    # No later source can have this path, so its ids are never taken for those of a recorded one.
+    path = Path("<memory>")
+    if isinstance(galaxies, pd.DataFrame):
+        return source_from_table(galaxies.reset_index(drop=galaxies.index.name is None), path, Path.cwd())
+    single = isinstance(galaxies, np.ndarray) and (
+        galaxies.ndim == 2 or (galaxies.ndim == 3 and galaxies.shape[-1] == 3)
+    )
+    images = [np.asarray(image) for image in ([galaxies] if single else galaxies)]
+    table = pd.DataFrame(index=range(len(images))) if catalogue is None else catalogue
+    if not images or len(table) != len(images):
+        raise FusionError(
+            f"there are {len(images)} images and {len(table)} catalogue rows; give one row for each image."
+        )
+    table = table.reset_index(drop=table.index.name is None)
+    if columns.find_column(table, columns.ID_NAMES) is None:
+        table["id"] = range(len(table))
+    source = source_from_table(table, path, None)
+    cutouts = (
+        replace(galaxy, path=None, row=None, array=image) for galaxy, image in zip(source.cutouts, images, strict=True)
+    )
+    return replace(source, cutouts=tuple(cutouts))
 
 
 def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, order: Iterable[str] = ()) -> Source:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import BoolArray, IntArray
-from fusion.data.errors import FusionError, require_choice
+from fusion.data.errors import FusionError, examples, require_choice
 
 PARTS = ("train", "val", "test")
 PROTOCOLS = ("stratified", "permutation")
@@ -52,6 +52,18 @@ def require_class_sizes(codes: IntArray, groups: IntArray, classes: tuple[str, .
             f"{where}: too few galaxies to split: class {', '.join(small[:8])}. Each class needs {least} or more "
             "distinct, usable galaxies; add some, merge it with another class, or leave its labels empty."
         )
+
+
+def require_parts(parts: pd.Series, labels: pd.Series, where: object) -> None:
+    """Refuse a split of the usable galaxies that lacks a part, or holds out a class that it does not train on."""
+    for part in PARTS:
+        if (parts == part).sum() < 2:
+            raise FusionError(f"{where}: the {part} part has fewer than 2 galaxies with a label and a usable image.")
+    trained = set(labels[parts.index[parts == "train"]])
+    if len(trained) < 2:
+        raise FusionError(f"{where}: the train part has only the class {examples(trained)}.")
+    if untrained := set(labels[parts.index]) - trained:
+        raise FusionError(f"{where}: the train part has no usable galaxy of class {examples(sorted(untrained))}.")
 
 
 def assign_parts(codes: IntArray, groups: IntArray, settings: SplitSettings) -> IntArray:

@@ -1,5 +1,6 @@
 """The work folder: where each step's files are, and which SOURCE they belong to."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,15 @@ from fusion.data.sources import Source, open_source
 from fusion.data.stores import read_json, write_json
 
 DEFAULT_WORKDIR = "fusion-run"
+# A model, then everything that was concluded from it.
+MODEL_OUTPUTS = (
+    *("model", "metrics.json", "audit.json", "report.html", ".report"),
+    *("uncertainty.parquet", "uncertainty.json", "uncertainty.zarr"),
+)
+OUTPUTS = (
+    *("features.zarr", "morphometry.parquet", "colours.parquet", "backbone", "ablation.json"),
+    *("split.csv", "split.json", "split-leak-free.csv", "run.json", *MODEL_OUTPUTS),
+)
 
 
 @dataclass(frozen=True)
@@ -36,21 +46,43 @@ class Workdir:
             raise FusionError(f"{self / name} does not exist yet. Run `fusion {command}` first.")
         return self / name
 
+    @property
+    def demo_source(self) -> Path:
+        """The folder of the demo's galaxies. A job on them makes way for one on any other source."""
+        return self / "simulated"
+
+    def set_aside(self, what: str, *names: str) -> None:
+        """Move those of the named files that exist to a new folder under ``earlier``, so that nothing is lost."""
+        if present := [name for name in names if (self / name).exists()]:
+            kept = next(path for n in itertools.count(1) if not (path := self / "earlier" / f"{what}-{n}").exists())
+            kept.mkdir(parents=True)
+            for name in present:
+                (self / name).replace(kept / name)
+            note(f"The earlier {what} is kept in {kept}.")
+
     def _remembered(self) -> Path:
         record = read_json(self / "source.json")
         # The relative path finds a source that moved together with the work folder.
         absolute, relative = Path(record["source"]), (self.path / record["relative_source"]).resolve()
         return relative if relative.exists() and not absolute.exists() else absolute
 
+    def refuse_another(self, path: Path) -> None:
+        """Refuse a source while the folder holds work on another that is still in place. A demo is set aside."""
+        if not (self / "source.json").exists() or not any((self / name).exists() for name in OUTPUTS):
+            return
+        remembered = self._remembered()
+        if not remembered.exists() or remembered.resolve() == path.resolve():
+            return
+        if remembered.parent.resolve() != self.demo_source.resolve():
+            raise FusionError(
+                f"{self.path} holds work on {remembered}, not {path}. Choose another folder with --workdir."
+            )
+        self.set_aside("demo", *OUTPUTS)
+
     def bind(self, source: str | Path | Source) -> Source:
-        """Open a source and remember it. Another is refused while the remembered one is still in place."""
+        """Open a source and remember it as this folder's."""
         opened = open_source(source)
-        if (self / "source.json").exists():
-            remembered = self._remembered()
-            if remembered.exists() and not remembered.samefile(opened.path):
-                raise FusionError(
-                    f"{self.path} holds work on {remembered}, not {opened.path}. Choose another folder with --workdir."
-                )
+        self.refuse_another(opened.path)
         relative = os.path.relpath(opened.path, self.path.resolve())
         write_json({"source": str(opened.path), "relative_source": relative}, self / "source.json")
         return opened

@@ -1,0 +1,1 @@
+"""Pixels to embeddings: backbones, read-outs, augmentation and fine-tuning."""

@@ -1,0 +1,1 @@
+"""The fusion net: its inputs, training, calibration and storage."""

@@ -1,0 +1,1 @@
+"""The one report page. Each step adds its own sections."""

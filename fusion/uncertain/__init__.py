@@ -1,0 +1,1 @@
+"""Uncertainty: its measures, and how well they hold on held-out galaxies."""

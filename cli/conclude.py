@@ -1,0 +1,193 @@
+"""Commands that train a model and draw conclusions from it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fusion
+from fusion.audit.findings import EXIT_CODES
+from fusion.cli import words
+from fusion.cli.common import (
+    DEFAULT_WORKDIR,
+    FoldsOption,
+    PermutationOption,
+    PhotometryOption,
+    SeedOption,
+    SourceArgument,
+    SplitOption,
+    StratifiedOption,
+    WorkdirOption,
+    protocol,
+    say_failures,
+)
+
+LeakageOption = Annotated[bool, typer.Option("--allow-leakage", help="Score anyway, marking every output as leaking.")]
+PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
+CoverageOption = Annotated[float, typer.Option(help="How often a prediction set must hold the true class.")]
+ByClassOption = Annotated[bool, typer.Option("--by-class", help="Reach that coverage within every class.")]
+
+
+def _names(listed: str | None) -> list[str] | None:
+    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+
+
+def train(
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    stratified: StratifiedOption = False,
+    permutation: PermutationOption = False,
+    split: SplitOption = None,
+    cv: FoldsOption = None,
+    modalities: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Any of image,morphometry,colours. Default: all that are there.")
+    ] = None,
+    seed: SeedOption = 42,
+    allow_leakage: LeakageOption = False,
+) -> None:
+    """Train and calibrate the fusion net. A score that would leak is refused."""
+    metrics = fusion.train(
+        workdir,
+        protocol=protocol(stratified, permutation),
+        split=split,
+        cv=cv,
+        modalities=_names(modalities),
+        seed=seed,
+        allow_leakage=allow_leakage,
+    )
+    words.say_metrics(metrics, workdir)
+
+
+def audit_leakage(
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    finetune_split: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The backbone's split: CSV, .npz or .npy.")
+    ] = None,
+    fusion_split: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The split that the score comes from.")
+    ] = None,
+    source: Annotated[Path | None, typer.Option(help="The splits' galaxies, to compare positions and pixels.")] = None,
+    finetune_source: Annotated[
+        Path | None, typer.Option(help="The backbone's galaxies, if from another source.")
+    ] = None,
+    scaler_rows: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The galaxies scalers were fitted on.")
+    ] = None,
+    calibration_rows: Annotated[Path | None, typer.Option(metavar="FILE", help="The galaxies that calibrated.")] = None,
+) -> None:
+    """Look for leakage in a work folder, or in anyone's two splits."""
+    audit = fusion.audit_leakage(
+        workdir,
+        finetune_split=finetune_split,
+        fusion_split=fusion_split,
+        source=source,
+        finetune_source=finetune_source,
+        scaler_rows=scaler_rows,
+        calibration_rows=calibration_rows,
+    )
+    words.say_audit(audit, workdir)
+    raise typer.Exit(EXIT_CODES[audit.verdict])
+
+
+def uncertainty(
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    passes: PassesOption = 30,
+    coverage: CoverageOption = 0.9,
+    by_class: ByClassOption = False,
+    seed: SeedOption = 0,
+) -> None:
+    """Give held-out galaxies uncertainties and sets, and write the report."""
+    result = fusion.estimate_uncertainty(workdir, passes=passes, coverage=coverage, by_class=by_class, seed=seed)
+    words.say_uncertainty(result, workdir)
+    words.say_marks(result.summary)
+    typer.echo(f"Report: {workdir / 'report.html'}")
+
+
+def ablate(
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    seeds: Annotated[int, typer.Option(help="How many times to repeat.")] = 3,
+    cv: Annotated[
+        int | None, typer.Option(metavar="K", help="Folds. Default: 5, or the test part if fine-tuned.")
+    ] = None,
+    split: SplitOption = None,
+    colour_blind: Annotated[bool, typer.Option(help="Add a greyscale model; this costs one extraction.")] = True,
+    spirals: Annotated[str | None, typer.Option(metavar="LIST", help="The spiral classes. Default: by name.")] = None,
+    ellipticals: Annotated[str | None, typer.Option(metavar="LIST", help="The elliptical classes.")] = None,
+    allow_leakage: LeakageOption = False,
+) -> None:
+    """Find out whether fusion helped: every combination of inputs, paired."""
+    result = fusion.ablate(
+        workdir,
+        seeds=seeds,
+        cv=cv,
+        split=split,
+        colour_blind=colour_blind,
+        spirals=_names(spirals),
+        ellipticals=_names(ellipticals),
+        allow_leakage=allow_leakage,
+    )
+    groups = result["colour_groups"]
+    typer.echo(result["design"])
+    recalls = "".join(f"  {count} {group.replace('_', ' ')}".ljust(22) for group, count in groups.items())
+    typer.echo(f"  {'inputs':31}{'balanced accuracy':25}{'gain over image':27}{recalls}".rstrip())
+    for name, scores in result["variants"].items():
+        recalls = "".join(f"  {scores[group]:<20.3f}" for group in groups)
+        line = f"  {name:31}{words.score(scores, 'balanced_accuracy'):25}{words.score(scores, 'gain', '+'):27}{recalls}"
+        typer.echo(line.rstrip())
+    typer.echo("\n".join(result["conclusions"]))
+    words.say_marks(result)
+
+
+def _frequencies(given: list[str] | None) -> dict[str, float] | str | None:
+    if not given or given == ["equal"]:
+        return given[0] if given else None
+    try:
+        return {name: float(share) for name, share in (each.rsplit("=", 1) for each in given)}
+    except ValueError as error:
+        raise typer.BadParameter(
+            "write CLASS=NUMBER once for each class, or equal", param_hint="--frequency"
+        ) from error
+
+
+def predict(
+    source: SourceArgument,
+    out: Annotated[Path, typer.Option(metavar="TABLE", help="The catalogue: .parquet, .csv, .ecsv, .fits or .vot.")],
+    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    photometry: PhotometryOption = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the work folder's.")
+    ] = None,
+    frequency: Annotated[
+        list[str] | None, typer.Option(metavar="CLASS=N", help="Your survey's share of a class, for each; or equal.")
+    ] = None,
+    passes: PassesOption = 30,
+    coverage: CoverageOption = 0.9,
+    by_class: ByClassOption = False,
+    features: Annotated[Path | None, typer.Option(metavar="FILE.npy", help="For a model of imported features.")] = None,
+    backbone: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The model's pretrained weights, offline.")
+    ] = None,
+    seed: SeedOption = 0,
+) -> None:
+    """Classify new galaxies with a saved model."""
+    table = fusion.predict(
+        source,
+        workdir,
+        out=out,
+        model=model,
+        photometry=photometry,
+        features=features,
+        backbone=backbone,
+        passes=passes,
+        coverage=coverage,
+        by_class=by_class,
+        frequencies=_frequencies(frequency),
+        seed=seed,
+    )
+    failed = table[table["failure"] != ""]
+    typer.echo(f"Predictions: {len(table) - len(failed):,} galaxies, in {out}.")
+    typer.echo(f"  {table['in_training'].sum():,} shaped the model (in_training).")
+    typer.echo(
+        f"  {table['unlike_training'].sum():,} are unlike its training set, and get no confidence (unlike_training)."
+    )
+    words.say_marks(table.attrs)
+    say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")

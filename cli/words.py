@@ -1,0 +1,111 @@
+"""What the commands print about their results."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from typer import echo
+
+from fusion.cli.common import say_failures
+
+if TYPE_CHECKING:
+    from fusion.audit.audit import Audit
+    from fusion.data.photometry import Colours
+    from fusion.features.extract import Extraction
+    from fusion.morphometry.batch import MorphometryTable
+    from fusion.uncertain.evaluate import Uncertainty
+
+DETAILS_SHOWN = 2
+
+
+def score(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
+    """Write a score and its 95% interval."""
+    from fusion.report.page import with_interval
+
+    return with_interval(scores, name, sign)
+
+
+def say_marks(marks: Mapping[str, Any]) -> None:
+    """Say what must stand beside any score: simulated, leaking or unverifiable."""
+    from fusion.report.page import warnings_for
+
+    for warning in warnings_for(marks):
+        echo(warning["words"])
+
+
+def say_features(done: "Extraction", workdir: Path) -> None:
+    """Report an extraction or an import."""
+    (count, width), about = done.features.embeddings.shape, done.features.about
+    how = "imported, of unknown origin"
+    if recipe := about["recipe"]:
+        how = (
+            f"{about['backbone']}, {recipe['readout']['pooling']} pooling, {recipe['precision']}; "
+            f"{done.computed:,} computed, {count - done.computed:,} from the cache"
+        )
+    echo(f"Features: {count:,} galaxies × {width} in {workdir / 'features.zarr'} ({how}).")
+    say_failures(done.failures, "the attribute 'failures'")
+
+
+def say_morphometry(measured: "MorphometryTable", workdir: Path) -> None:
+    """Report morphometry."""
+    echo(f"Morphometry: {measured.complete:,} of {len(measured.table):,}.")
+
+
+def say_colours(colours: "Colours", workdir: Path) -> None:
+    """Report a match with photometry."""
+    known, used = colours.table.count(), colours.conventions
+    how = f"within {used['match_radius_arcsec']:g}″" if used["match"] == "sky" else "by id"
+    echo(
+        f"Colours: matched {colours.matched:,} of {len(colours.table):,} galaxies {how}, in {workdir / 'colours.parquet'}."
+    )
+    echo(f"  g−r for {known['g_r']:,}, u−r for {known['u_r']:,}, Mr for {known['abs_mag_r']:,}.")
+    echo(
+        f"  Magnitudes: {used['magnitude_type']} ({', '.join(used['columns'].values())}); extinction: {used['extinction']}; "
+        f"K-correction: {used['k_correction']}; cosmology: {used['cosmology']}."
+    )
+
+
+def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
+    """Report a trained model's scores."""
+    where = f"out of fold ({metrics['folds']} folds)" if metrics["folds"] else "in the test part"
+    echo(
+        f"Model: {' + '.join(metrics['modalities'])}, in {workdir / 'model'}. On {metrics['galaxies']:,} galaxies {where}:"
+    )
+    echo(f"  balanced accuracy {score(metrics, 'balanced_accuracy')}, accuracy {score(metrics, 'accuracy')}")
+    for role, scores in metrics.get("by_exposure", {}).items():
+        group = "gain from having trained the backbone" if role == "gain" else f"{scores['galaxies']:,} {role}"
+        echo(f"  {group}: accuracy {score(scores, 'accuracy')}")
+    if metrics["left_out"]:
+        echo(f"  {len(metrics['left_out']):,} labelled galaxies have no features and were left out (see metrics.json).")
+    say_marks(metrics)
+
+
+def say_audit(audit: "Audit", workdir: Path) -> None:
+    """Report an audit in a few lines."""
+    echo(f"Audit: {audit.verdict} (compared by {', '.join(audit.compared_by)}), in {workdir / 'audit.json'}.")
+    if audit.doubt:
+        echo(f"  Leakage cannot be ruled out: {audit.doubt}.")
+    echo(
+        f"  {audit.test_seen_in_training:,} of {audit.test_galaxies:,} test galaxies were seen in training, "
+        f"{audit.test_seen_in_validation:,} more in validation and {audit.test_seen_through_twins:,} through a twin."
+    )
+    for (severity, kind), count in audit.counts().items():
+        found = [each for each in audit.findings if (each.severity, each.kind) == (severity, kind)]
+        details = [f"{' and '.join(each.ids)}: " * (len(each.ids) == 2) + each.detail for each in found[:DETAILS_SHOWN]]
+        echo(f"  {severity}, {kind}: {'; '.join(details) if count <= DETAILS_SHOWN else f'{count:,} findings'}")
+    if audit.leak_free_split:
+        echo(f"  A split that does not leak: {audit.leak_free_split}")
+    say_failures(audit.failures, "audit.json")
+
+
+def say_uncertainty(result: "Uncertainty", workdir: Path) -> None:
+    """Report how well the uncertainties hold."""
+    summary = result.summary
+    echo(f"Uncertainty: {summary['galaxies']:,} held-out galaxies, in {workdir / 'uncertainty.parquet'}.")
+    echo(f"  ECE {score(summary, 'ece')}, NLL {score(summary, 'nll')}, Brier {score(summary, 'brier')}")
+    echo(
+        f"  {summary['coverage_asked']:.0%} sets cover {score(summary, 'coverage')}, with {summary['set_size']:.2f} classes on average"
+    )
+    echo(
+        f"  Errors are found with an AUROC of {score(summary, 'auroc_confidence')} by confidence, {score(summary, 'auroc_entropy')} by entropy"
+    )

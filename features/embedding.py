@@ -1,0 +1,121 @@
+"""Embed galaxies with a backbone, through the cache."""
+
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fusion.data.arrays import ByteArray, FloatArray
+from fusion.data.cache import open_cache
+from fusion.data.errors import FusionError, require_range
+from fusion.data.galaxy import Galaxy
+from fusion.data.images import read_cutout
+from fusion.data.mapping import Mapped, Task, map_galaxies
+from fusion.data.stores import digest
+from fusion.data.stretch import STRETCHES
+from fusion.features import precision as arithmetic
+from fusion.features.backbone import Backbone, open_backbone
+from fusion.features.encoders import load_encoder
+from fusion.features.readout import DIHEDRAL_VIEWS, ReadOut, dihedral
+
+# Part of the cache key. Raise it when the same weights and settings would give other embeddings.
+EMBEDDING_VERSION = 1
+FRAMES_PER_BATCH = {"cpu": 4, "cuda": 64}
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """An embedding for each of ``ids``, and how many images went through each stretch."""
+
+    ids: list[str]
+    embeddings: FloatArray
+    stretches: dict[str, int]
+    mapped: Mapped
+
+
+class Embedder:
+    """One way of turning cutouts into embeddings. The weights are loaded only if something must be computed."""
+
+    def __init__(
+        self, backbone: Backbone, readout: ReadOut, precision: str, views: int, greyscale: bool, cache: Path | None
+    ) -> None:
+        require_range("views", views, 1, DIHEDRAL_VIEWS)
+        self.backbone, self.readout, self.views, self.greyscale, self.cache = backbone, readout, views, greyscale, cache
+        self.device = arithmetic.best_device()
+        arithmetic.check_precision(precision, backbone.family, self.device)
+        self._runner: arithmetic.Runner | None = None
+        self._loading = threading.Lock()
+        self.precision = self._checked_precision() if precision == "auto" else precision
+
+    @classmethod
+    def as_recorded(cls, recipe: Mapping[str, Any], name: str | Path, cache: Path | None) -> "Embedder":
+        """Rebuild an embedder from its `recipe`, in another precision only if this machine lacks that one."""
+        backbone = open_backbone(name)
+        if (backbone.identity, EMBEDDING_VERSION) != (recipe["weights"], recipe["embedding_version"]):
+            raise FusionError(f"backbone {backbone.name} is not the one that made the model's features.")
+        available = recipe["precision"] in arithmetic.offered(backbone.family, arithmetic.best_device())
+        precision = recipe["precision"] if available else "auto"
+        return cls(backbone, ReadOut(**recipe["readout"]), precision, recipe["views"], recipe["greyscale"], cache)
+
+    def _checked_precision(self) -> str:
+        key = digest("precision", self.backbone.identity, asdict(self.readout), arithmetic.hardware(self.device))
+        with open_cache(self.cache) as store:
+            if (known := store.get(key)) is not None:
+                return known.decode()
+            encoder = load_encoder(self.backbone, self.readout)
+            self._runner = arithmetic.fastest_correct(encoder, self.backbone.family, self.device)
+            store.put([(key, self._runner.precision.encode())])
+        return self._runner.precision
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """Everything but the image that shapes an embedding."""
+        return {
+            "embedding_version": EMBEDDING_VERSION,
+            "weights": self.backbone.identity,
+            "readout": asdict(self.readout),
+            "precision": self.precision,
+            "views": self.views,
+            "greyscale": self.greyscale,
+        }
+
+    def _frames(self, galaxy: Galaxy) -> tuple[str, ByteArray]:
+        cutout = read_cutout(galaxy)
+        return cutout.stretch, dihedral(self.readout.frame(cutout.rgb(), greyscale=self.greyscale), self.views)
+
+    def _embed(self, loaded: list[tuple[str, ByteArray]]) -> list[bytes]:
+        with self._loading:
+            if self._runner is None:
+                self._runner = arithmetic.Runner(load_encoder(self.backbone, self.readout), self.precision, self.device)
+        frames = torch.from_numpy(np.concatenate([views for _, views in loaded]))
+        embeddings = self._runner(frames).unflatten(0, (len(loaded), self.views)).mean(dim=1).numpy()
+        if not np.isfinite(embeddings).all():
+            raise FusionError(
+                f"backbone {self.backbone.name} gives embeddings that are not finite in {self.precision}."
+            )
+        kinds = list(STRETCHES)
+        return [
+            np.append(row, np.float32(kinds.index(kind))).tobytes()
+            for (kind, _), row in zip(loaded, embeddings, strict=True)
+        ]
+
+    def __call__(self, galaxies: Sequence[Galaxy], where: object) -> Embedded:
+        """Embed the galaxies that can be read. ``where`` names them if none can."""
+        batch_size = max(1, FRAMES_PER_BATCH[self.device.type] // self.views)
+        task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size)
+        # A batch on each core beats all cores on one batch, and one thread decodes while another computes.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            mapped = map_galaxies(galaxies, task, self.cache, workers=threads)
+        finally:
+            torch.set_num_threads(threads)
+        mapped.require_some(where)
+        rows = np.stack([np.frombuffer(result, np.float32) for result in mapped.results.values()])
+        stretches = Counter(list(STRETCHES)[int(kind)] for kind in rows[:, -1])
+        return Embedded(list(mapped.results), rows[:, :-1], dict(stretches), mapped)

@@ -1,0 +1,167 @@
+"""The one loop that trains a network on images: early stopping, mixed precision, and resuming after a kill."""
+
+import json
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from fusion.data.arrays import ByteArray
+from fusion.data.errors import FusionError
+from fusion.data.progress import note, progress_bar
+from fusion.data.stores import atomic_path
+from fusion.features.pixel_cache import PixelCache
+from fusion.features.precision import autocast
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+WARM_UP_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class LoopSettings:
+    """Training ends after ``epochs``, or once the validation loss has not fallen for ``patience`` of them."""
+
+    epochs: int
+    batch_size: int
+    patience: int
+    seed: int
+    precision: str
+
+
+@dataclass(frozen=True)
+class Examples(Dataset[tuple[Tensor, Tensor]]):
+    """Some ``rows`` of a pixel cache and their ``targets``. ``frame`` takes an image and a seed."""
+
+    pixels: PixelCache
+    rows: Sequence[int]
+    targets: Tensor
+    frame: Callable[[ByteArray, int], ByteArray]
+
+    def __getitem__(self, draw: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        index, seed = draw
+        return torch.from_numpy(self.frame(self.pixels[self.rows[index]], seed)), self.targets[index]
+
+    def batches(self, size: int, workers: int, rng: np.random.Generator | None = None) -> Iterator[list[Tensor]]:
+        """Yield batches in order, or shuffled and of even sizes by ``rng``.
+
+        Each image's seed is drawn here and not in a worker, so the number of workers changes nothing.
+        """
+        count = len(self.rows)
+        order = np.arange(count) if rng is None else rng.permutation(count)
+        seeds = np.zeros(count, int) if rng is None else rng.integers(2**31, size=count)
+        draws = [
+            [(int(index), int(seeds[index])) for index in batch]
+            for batch in np.array_split(order, math.ceil(count / size))
+        ]
+        yield from DataLoader(self, batch_sampler=draws, num_workers=workers, generator=torch.Generator())
+
+
+def outputs(model: nn.Module, examples: Examples, settings: LoopSettings, workers: int) -> Tensor:
+    """Return a model's outputs for examples, in order, with dropout off and BatchNorm frozen."""
+    device = next(model.parameters()).device
+    model.eval()
+    with torch.no_grad(), autocast(settings.precision, device):
+        return torch.cat(
+            [model(frames.to(device)).float().cpu() for frames, _ in examples.batches(settings.batch_size, workers)]
+        )
+
+
+def _changing(model: nn.Module) -> dict[str, Tensor]:
+    """Return a copy of the weights and statistics that training changes."""
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    return {name: value.cpu().contiguous().clone() for name, value in model.state_dict().items() if name not in frozen}
+
+
+def _save(
+    path: Path, model: nn.Module, best: dict[str, Tensor], optimiser: torch.optim.Optimizer, history: Any
+) -> None:
+    groups = {"now": _changing(model), "best": best, **optimiser.state_dict()["state"]}
+    tensors = {f"{group}/{name}": value.cpu().contiguous() for group in groups for name, value in groups[group].items()}
+    with atomic_path(path) as partial:
+        save_file(tensors, partial, {"history": json.dumps(history)})
+
+
+def _restore(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[dict[str, Tensor], Any]:
+    groups: dict[str, dict[str, Tensor]] = {}
+    with safe_open(path, "pt") as file:
+        history = json.loads(file.metadata()["history"])
+        for key in file.keys():  # noqa: SIM118
+            group, name = key.split("/", 1)
+            groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+    model.load_state_dict(groups.pop("now"), strict=False)
+    best = groups.pop("best")
+    state = {int(index): moments for index, moments in groups.items()}
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+    return best, history
+
+
+def best_epoch(history: Sequence[dict[str, float]]) -> int:
+    """Return the epoch with the least validation loss; 0 is the model before training."""
+    return int(np.nanargmin([epoch["val_loss"] for epoch in history]))
+
+
+def fit(
+    model: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    loss: Loss,
+    train: Examples,
+    val: Examples,
+    settings: LoopSettings,
+    checkpoint: Path,
+    workers: int = 0,
+) -> list[dict[str, float]]:
+    """Train with a cosine schedule, leave the best weights in ``model`` and return each epoch's losses and seconds.
+
+    If ``checkpoint`` exists, training goes on from its epoch to the result of an unbroken run.
+    """
+    device = next(model.parameters()).device
+    steps = math.ceil(len(train.rows) / settings.batch_size)
+    rates = [group["lr"] for group in optimiser.param_groups]
+
+    def val_loss() -> float:
+        return float(loss(outputs(model, val, settings, workers), val.targets))
+
+    if checkpoint.exists():
+        best, history = _restore(checkpoint, model, optimiser)
+        note(f"Resuming after epoch {len(history) - 1}.")
+    else:
+        best, history = _changing(model), [{"val_loss": val_loss()}]
+    while (epoch := len(history)) <= min(settings.epochs, best_epoch(history) + settings.patience):
+        rng = np.random.default_rng([settings.seed, epoch])
+        torch.manual_seed(int(rng.integers(2**31)))
+        model.train()
+        started, total = time.monotonic(), torch.zeros((), device=device)
+        with progress_bar(f"Epoch {epoch} of {settings.epochs}", len(train.rows)) as advance:
+            for step, (frames, targets) in enumerate(train.batches(settings.batch_size, workers, rng)):
+                done = ((epoch - 1) * steps + step + 0.5) / (settings.epochs * steps)
+                for group, rate in zip(optimiser.param_groups, rates, strict=True):
+                    group["lr"] = rate * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+                with autocast(settings.precision, device):
+                    predicted = model(frames.to(device))
+                value = loss(predicted.float(), targets.to(device))
+                optimiser.zero_grad()
+                value.backward()
+                nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                optimiser.step()
+                total += value.detach()
+                advance(len(frames))
+        if not total.isfinite():
+            raise FusionError(f"training diverged in epoch {epoch}. Lower --learning-rate.")
+        history.append(
+            {"train_loss": float(total) / steps, "val_loss": val_loss(), "seconds": time.monotonic() - started}
+        )
+        note(f"  training loss {history[-1]['train_loss']:.3f}, validation loss {history[-1]['val_loss']:.3f}")
+        if best_epoch(history) == epoch:
+            best = _changing(model)
+        _save(checkpoint, model, best, optimiser, history)
+    model.load_state_dict(best, strict=False)
+    return history

@@ -1,0 +1,85 @@
+"""Choose the device, and the fastest arithmetic that it computes correctly."""
+
+import copy
+import platform
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fusion.data.errors import FusionError, require_choice
+from fusion.data.simulate import simulate_galaxy
+from fusion.features.encoders import Encoder, VitEncoder
+from fusion.features.int8 import quantise
+
+PRECISIONS = ("auto", "fp32", "bf16", "int8")
+MIN_COSINE = 0.995
+
+
+def best_device() -> torch.device:
+    """Return the GPU if there is one. Set CUDA_VISIBLE_DEVICES to choose another, or to "" for the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def hardware(device: torch.device) -> str:
+    """Name what does the arithmetic, closely enough that a check of it need not be repeated."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
+    return f"{name}, bf16 {has_fast_bf16(device)}, torch {torch.__version__}"
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Tell whether bf16 runs in hardware; emulated, it is many times slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def offered(family: str, device: torch.device) -> list[str]:
+    """Return the precisions that pay for a family of backbones on a device, fastest first."""
+    x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
+    int8 = family == "dinov2" and x86 and torch.backends.mkldnn.is_available()
+    return ["int8"] * int8 + ["bf16"] * has_fast_bf16(device) + ["fp32"]
+
+
+def check_precision(precision: str, family: str, device: torch.device) -> None:
+    """Refuse a precision that cannot run here."""
+    require_choice("precision", precision, PRECISIONS)
+    if precision == "int8" and precision not in offered(family, device):
+        raise FusionError("int8 is for DINOv2 backbones on x86 CPUs. Use --precision auto.")
+
+
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any]:
+    """Return the context in which a network computes in a precision."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
+class Runner:
+    """An encoder made ready for inference in one precision. The encoder it was made from is left as it is."""
+
+    def __init__(self, encoder: Encoder, precision: str, device: torch.device) -> None:
+        self.precision, self.device = precision, device
+        self.encoder = encoder.to(device).eval()
+        if precision == "int8" and isinstance(encoder, VitEncoder):
+            # The copy shares the weights, and only its layers are replaced.
+            self.encoder = copy.deepcopy(encoder, {id(weight): weight for weight in encoder.parameters()})
+            quantise(self.encoder.network.blocks)
+
+    def __call__(self, frames: Tensor) -> Tensor:
+        """Return the fp32 embeddings of a batch of frames, on the CPU."""
+        with torch.inference_mode(), autocast(self.precision, self.device):
+            return self.encoder(frames.to(self.device)).float().cpu()
+
+
+def fastest_correct(encoder: Encoder, family: str, device: torch.device) -> Runner:
+    """Return the first offered precision whose embeddings of two simulated galaxies agree with fp32."""
+    rng = np.random.default_rng(0)
+    probes = [encoder.readout.frame(simulate_galaxy(kind, rng).rgb()) for kind in ("spiral", "elliptical")]
+    frames = torch.from_numpy(np.stack(probes))
+    exact = Runner(encoder, "fp32", device)
+    for precision in offered(family, device)[:-1]:
+        runner = Runner(encoder, precision, device)
+        if torch.cosine_similarity(runner(frames), exact(frames)).min() >= MIN_COSINE:
+            return runner
+    return exact

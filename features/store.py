@@ -1,0 +1,71 @@
+"""``features.zarr``: embeddings by id, how they were made, and the galaxies their backbone has seen."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fusion.data.arrays import FloatArray
+from fusion.data.provenance import COLUMNS, Provenance
+from fusion.data.stores import FORMAT_VERSION, atomic_path, check_version, reading
+
+FEATURES = "features.zarr"
+
+
+@dataclass(frozen=True)
+class Features:
+    """``embeddings`` has a row for each of ``ids``. ``about`` says how they were made, and lists the ``failures``."""
+
+    ids: pd.Index
+    embeddings: FloatArray
+    provenance: Provenance
+    about: dict[str, Any]
+
+    def to_xarray(self) -> xr.Dataset:
+        """Return ``embedding(galaxy, feature)``; galaxies that the backbone saw lie along the dimension ``seen``."""
+        seen = self.provenance.galaxies
+        summary = {
+            "doubt": self.provenance.doubt,
+            "seen": {role: int(n) for role, n in seen["role"].value_counts().items()},
+        }
+        dataset = xr.Dataset(
+            {"embedding": (("galaxy", "feature"), self.embeddings)},
+            coords={"galaxy": self.ids.to_numpy(object)},
+            attrs={"format_version": FORMAT_VERSION, **self.about, "provenance": summary},
+        )
+        if len(seen):
+            width = max(map(len, seen["fingerprint"]))
+            prints = np.frombuffer(b"".join(seen["fingerprint"]), np.uint8).reshape(len(seen), width)
+            dataset["seen_fingerprint"] = (("seen", "byte"), prints)
+            dataset["seen_id"] = ("seen", seen.index.to_numpy(object))
+            for name in COLUMNS.keys() - {"fingerprint"}:
+                dataset[f"seen_{name}"] = ("seen", seen[name].to_numpy(COLUMNS[name]))
+        return dataset
+
+    def write(self, path: Path) -> None:
+        """Store the features, replacing any earlier ones only when done."""
+        dataset = self.to_xarray()
+        encoding = {"embedding": {"chunks": (4096, self.embeddings.shape[1]), "compressors": None}}
+        with atomic_path(path) as partial:
+            # Zarr's format 3 has no settled type for text, which ids are.
+            dataset.to_zarr(partial, zarr_format=2, encoding=encoding)
+
+    @classmethod
+    def read(cls, path: Path) -> "Features":
+        """Read what `write` stored."""
+        with reading(path), xr.open_zarr(path, chunks=None) as dataset:
+            about = dict(dataset.attrs)
+            check_version(path, about)
+            del about["format_version"]
+            provenance = Provenance(doubt=about.pop("provenance")["doubt"])
+            if "seen" in dataset.dims:
+                seen = {name: dataset[f"seen_{name}"].values.tolist() for name in COLUMNS.keys() - {"fingerprint"}}
+                seen["fingerprint"] = [row.tobytes() for row in dataset["seen_fingerprint"].values]
+                table = pd.DataFrame(seen, pd.Index(dataset["seen_id"].values.tolist(), name="id"))
+                provenance = Provenance(table[list(COLUMNS)].astype(COLUMNS), provenance.doubt)
+            return cls(
+                pd.Index(dataset["galaxy"].values.tolist(), name="id"), dataset["embedding"].values, provenance, about
+            )

@@ -1,0 +1,135 @@
+"""What is audited: a work folder, or anyone's two splits."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from fusion.data import columns
+from fusion.data.errors import FusionError
+from fusion.data.matching import load_roster
+from fusion.data.provenance import Provenance
+from fusion.data.sample import Sample
+from fusion.data.sources import FILE_NAMES, LABEL_NAMES, Source, open_source, source_from_table
+from fusion.data.split_files import read_split
+from fusion.data.tables import read_table
+from fusion.data.workdir import Workdir
+from fusion.model.job import TABLE_COLUMNS, Job
+from fusion.model.saved import MODEL_RECORD, SavedModel
+
+ROLE_OF_PART = {"train": "trained", "val": "selected"}
+
+
+@dataclass(frozen=True)
+class Case:
+    """The evidence for an audit.
+
+    ``split`` is the fusion split, and ``sides`` names every division that twins must not cross. ``seen`` has the
+    galaxies that shaped the backbone, whose ``provenance`` is kept; ``fitted`` has the ids that scalers and
+    calibration were fitted on. ``known`` marks by id the values that are not missing.
+    """
+
+    subject: str
+    sample: Sample
+    split: pd.Series
+    sides: dict[str, pd.Series]
+    seen: pd.DataFrame
+    provenance: Provenance
+    known: pd.DataFrame
+    fitted: dict[str, pd.Index] = field(default_factory=dict)
+    finetune_split: pd.Series | None = None
+
+
+def workdir_case(folder: Workdir) -> Case:
+    """Gather a work folder's split or folds, its backbone's galaxies and what its model was fitted on."""
+    model = SavedModel.open(folder / "model") if (folder / "model" / MODEL_RECORD).exists() else None
+    job = Job.of_model(folder, model) if model else Job.load(folder)
+    sample, fitted = job.sample, {}
+    if model and model.record["folds"]:
+        galaxies = model.galaxies()
+        split, sides = galaxies["part"], {"cross-validation": "fold " + galaxies["fold"].astype(str)}
+    else:
+        split = read_split(folder.require("split.csv", "train --stratified"), sample.roster.index)
+        sides = {"fusion": split}
+        if model:
+            galaxies = model.galaxies()
+            uses = {"net": "trained", "scaler": "trained", "selection": "selected", "calibration": "calibrated"}
+            fitted = {name: galaxies.index[galaxies[role]] for name, role in uses.items()}
+    masks = [table[TABLE_COLUMNS[name]].notna() for name, table in job.tables.items()]
+    known = pd.concat(masks, axis=1) if masks else pd.DataFrame(index=sample.roster.index)
+    return Case(f"the work folder {folder.path}", sample, split, sides, job.seen, job.provenance, known, fitted)
+
+
+def splits_case(
+    finetune_split: Path | None,
+    fusion_split: Path | None,
+    source: str | Path | None,
+    finetune_source: str | Path | None,
+    cache: Path,
+) -> Case:
+    """Gather two splits. With a source of its own and no split, a side is all train or all test."""
+    if fusion_split is None and not (source and finetune_source):
+        raise FusionError(
+            "give --fusion-split FILE too, or --source and --finetune-source to compare two whole sources."
+        )
+    if finetune_source and not source:
+        raise FusionError("--finetune-source needs --source, which holds the galaxies of the fusion split.")
+    files = [path for path in (fusion_split, finetune_split) if path]
+    opened = open_source(source) if source else _source_of_splits(files)
+    other = open_source(finetune_source) if finetune_source else opened
+    sample = Sample.of(opened, cache)
+
+    def read(path: Path | None, of: Source, lone_part: str) -> pd.Series:
+        if path is None:
+            return pd.Series(lone_part, of.table.index)
+        return read_split(path, of.table.index if source else None, lone_part)
+
+    split = read(fusion_split, opened, "test")
+    sides, provenance = {"fusion": split}, Provenance()
+    seen = sample.with_twins(provenance.recognise(sample.roster, opened.path, None))
+    earlier = read(finetune_split, other, "train") if finetune_split or finetune_source else None
+    if earlier is not None and other.path.samefile(opened.path):
+        sides["fine-tuning"] = earlier
+        roles = pd.concat([pd.Series(role, earlier.index[earlier == part]) for part, role in ROLE_OF_PART.items()])
+        roles = roles[~roles.index.duplicated()]
+        seen = sample.with_twins(pd.DataFrame({"role": roles, "recorded_as": roles.index, "kind": "same_id"}))
+    elif earlier is not None:
+        roster = load_roster(other, cache)
+        for part, role in ROLE_OF_PART.items():
+            provenance = provenance.adding(roster.loc[earlier.index[earlier == part]], role, other.path)
+        if not _comparable(roster, sample.roster):
+            doubt = "the two sources have neither positions nor images in common to compare, and ids mean nothing across them"
+            provenance = Provenance(provenance.galaxies, doubt)
+        seen, earlier = sample.with_twins(provenance.recognise(sample.roster, opened.path, cache)), None
+    subject = " against ".join(
+        str(name) for name in (fusion_split or source, finetune_split or finetune_source) if name
+    )
+    known = opened.table[["ra", "redshift", "pxscale"]].notna()
+    return Case(subject, sample, split, sides, seen, provenance, known, finetune_split=earlier)
+
+
+def _comparable(*rosters: pd.DataFrame) -> bool:
+    return all(each["ra"].notna().any() for each in rosters) or all(
+        each["fingerprint"].map(len).any() for each in rosters
+    )
+
+
+def _source_of_splits(files: list[Path]) -> Source:
+    """Make a source of what split files say themselves: ids, and any positions, labels and image files."""
+    tables = []
+    for path in files:
+        if path.suffix.lower() in (".npy", ".npz"):
+            tables.append(pd.DataFrame({"id": read_split(path, lone_part="test").index}))
+            continue
+        table = read_table(path)
+        ra, dec = columns.positions(table)
+        ids = columns.identifiers(table, columns.require_column(table, columns.ID_NAMES, "ids"))
+        found = pd.DataFrame({"id": ids, "ra": ra, "dec": dec})
+        if label := columns.find_column(table, LABEL_NAMES):
+            found["label"] = columns.texts(table, label)
+        if file := columns.find_column(table, FILE_NAMES):
+            found["file"] = [name and str(path.parent.absolute() / name) for name in columns.texts(table, file)]
+        tables.append(found)
+    joined = pd.concat(tables).groupby("id", sort=False).first().reset_index()
+    joined.attrs["path"] = str(files[0])
+    return source_from_table(joined, files[0].absolute(), files[0].parent)

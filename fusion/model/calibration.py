@@ -1,0 +1,93 @@
+"""From a net's logits to probabilities that mean what they say, and to conformal prediction sets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.data.errors import require_range
+
+# Widths of the Gaussian priors on the log temperature and on each class's offset. They keep the fit finite when
+# the calibration galaxies are few or all correct, and are outweighed by a few dozen galaxies.
+TEMPERATURE_PRIOR, OFFSET_PRIOR = 1.0, 0.4
+
+
+def _tempered(logits: FloatArray, temperature: float, bias: FloatArray) -> FloatArray:
+    # Classes go first, because a softmax over a short last axis is not vectorised.
+    scaled = torch.from_numpy(logits).permute(2, 0, 1) / float(temperature)
+    return (
+        (scaled + torch.tensor(bias, dtype=scaled.dtype)[:, None, None])
+        .contiguous()
+        .softmax(0)
+        .permute(1, 2, 0)
+        .numpy()
+    )
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Probabilities are softmax(logits / ``temperature`` + ``bias``), averaged over passes.
+
+    They hold for the training ``frequencies`` of the classes. The ``logits`` and true ``codes`` of the calibration
+    galaxies are kept, so that sets can be made for any coverage and any other frequencies.
+    """
+
+    temperature: float
+    bias: FloatArray
+    frequencies: FloatArray
+    logits: FloatArray
+    codes: IntArray
+
+    @classmethod
+    def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray) -> "Calibration":
+        """Minimise the log loss of held-out logits, shaped (passes, galaxies, classes), for equally common classes."""
+        samples, truth = torch.tensor(logits, dtype=torch.float64), torch.tensor(codes)
+        log_frequencies = torch.tensor(frequencies).log()
+
+        def loss_and_gradient(point: FloatArray) -> tuple[float, FloatArray]:
+            at = torch.tensor(point, requires_grad=True)
+            each_pass = (samples * (-at[0]).exp() + log_frequencies + at[1:]).log_softmax(dim=-1)
+            loss = -each_pass[:, torch.arange(len(truth)), truth].logsumexp(dim=0).sum()
+            loss = loss + (at[0] / TEMPERATURE_PRIOR) ** 2 / 2 + (at[1:] / OFFSET_PRIOR).square().sum() / 2
+            return float(loss.detach()), torch.autograd.grad(loss, at)[0].numpy()
+
+        best = minimize(loss_and_gradient, np.zeros(1 + len(frequencies)), jac=True, method="L-BFGS-B").x
+        return cls(float(np.exp(best[0])), np.log(frequencies) + best[1:], frequencies, logits, codes)
+
+    def probabilities(self, logits: FloatArray, frequencies: FloatArray | None = None) -> FloatArray:
+        """Return each pass's probabilities, corrected to other class ``frequencies`` if they are given."""
+        shift = 0 if frequencies is None else np.log(frequencies / self.frequencies)
+        return _tempered(logits, self.temperature, self.bias + shift)
+
+    def sets(
+        self, probabilities: FloatArray, coverage: float, by_class: bool = False, frequencies: FloatArray | None = None
+    ) -> BoolArray:
+        """Return which classes are in each galaxy's set, which holds the truth with probability ``coverage`` or more.
+
+        That is over all galaxies, or ``by_class`` within every true class. The most probable class is always in.
+        """
+        require_range("coverage", coverage, 0.5, 0.999)
+        known = _scores(self.probabilities(self.logits, frequencies).mean(axis=0))[
+            np.arange(len(self.codes)), self.codes
+        ]
+        weights = np.ones_like(self.frequencies) if frequencies is None else frequencies / self.frequencies
+        if by_class:
+            of_class = [known[self.codes == code] for code in range(len(weights))]
+            limits = [_quantile(scores, np.ones(len(scores)), 1, coverage) for scores in of_class]
+        else:
+            limits = [_quantile(known, weights[self.codes], weight, coverage) for weight in weights]
+        return _scores(probabilities) <= np.array(limits)
+
+
+def _scores(probabilities: FloatArray) -> FloatArray:
+    """Return how unexpected each class is: 0 for the most probable, and otherwise one minus its probability."""
+    return np.where(probabilities == probabilities.max(axis=1, keepdims=True), 0, 1 - probabilities)
+
+
+def _quantile(scores: FloatArray, weights: FloatArray, own_weight: float, coverage: float) -> float:
+    """Return the conformal quantile, in which the new galaxy counts with an infinite score."""
+    order = np.argsort(scores)
+    needed = coverage * (weights.sum() + own_weight) - 1e-9
+    return float(np.append(scores[order], np.inf)[np.searchsorted(np.cumsum(weights[order]), needed)])

@@ -1,0 +1,130 @@
+"""A net with its calibration: how the two are fitted without sharing galaxies, and what they predict."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from fusion.data.arrays import BoolArray, FloatArray
+from fusion.data.errors import FusionError
+from fusion.data.splits import assign_folds, calibration_share
+from fusion.data.stores import reading
+from fusion.model.calibration import Calibration
+from fusion.model.fitting import fit_for, fit_until_best
+from fusion.model.net import FusionNet
+from fusion.model.novelty import Novelty
+from fusion.model.rows import Inputs, Rows
+from fusion.model.sampling import PASSES, sample_logits
+
+CROSS_FIT_FOLDS = 5
+# Half of a val part this large calibrates well enough, and spares the cross-fit.
+LARGE_VAL = 1000
+# Where there is no val part, one galaxy in so many stands in for it.
+INNER_VAL_FOLDS = 7
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A trained ``net``, its ``calibration`` and, if it has an image branch, a measure of ``novelty``."""
+
+    net: FusionNet
+    calibration: Calibration
+    novelty: Novelty | None
+
+    def sample(
+        self, inputs: Inputs, passes: int = PASSES, seed: int = 0, frequencies: FloatArray | None = None
+    ) -> FloatArray:
+        """Return calibrated probabilities shaped (passes, galaxies, classes)."""
+        return self.calibration.probabilities(sample_logits(self.net, inputs, passes, seed), frequencies)
+
+    def write(self, path: Path) -> None:
+        """Store every array in one safetensors file."""
+        parts = {
+            "net": {name: value.numpy() for name, value in self.net.state_dict().items()},
+            "calibration": asdict(self.calibration),
+            "novelty": asdict(self.novelty) if self.novelty else {},
+        }
+        arrays = {f"{part}.{name}": np.array(value, order="C") for part in parts for name, value in parts[part].items()}
+        save_file(arrays, path)
+
+    @classmethod
+    def read(cls, path: Path, widths: dict[str, int]) -> "Classifier":
+        """Read what `write` stored, for a net with these input widths."""
+        try:
+            with reading(path):
+                arrays = load_file(path)
+                calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
+                with torch.random.fork_rng(devices=[]):
+                    net = FusionNet(widths, len(calibration.bias)).eval()
+                net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
+                novelty = Novelty(arrays["novelty.mean"], arrays["novelty.whitening"]) if "image" in widths else None
+        except SafetensorError as error:
+            raise FusionError(f"{path}: damaged ({error}). Run `fusion train` again.") from error
+        return cls(net, calibration, novelty)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A classifier, its best epoch, and which of the rows given ``trained``, ``selected`` and ``calibrated`` it.
+
+    If ``cross_fitted``, each calibration galaxy was scored by a twin of the net that had not trained on it.
+    """
+
+    classifier: Classifier
+    epochs: int
+    cross_fitted: bool
+    trained: BoolArray
+    selected: BoolArray
+    calibrated: BoolArray
+
+
+def inner_val(rows: Rows, seed: int) -> BoolArray:
+    """Mark the rows that stop training where no val part is given."""
+    return assign_folds(rows.codes, rows.groups, INNER_VAL_FOLDS, seed) == 0
+
+
+def fit_classifier(
+    rows: Rows, classes: int, seed: int, val: BoolArray | None = None, seen: BoolArray | None = None
+) -> Fit:
+    """Fit and calibrate. ``val`` marks the rows that must not train, and ``seen`` those that shaped the backbone.
+
+    Without ``val``, a share of the rows finds the number of epochs; a small sample then trains again with them in.
+    """
+    reuse_val, val = val is None, inner_val(rows, seed) if val is None else val
+    seen = np.zeros(len(rows), bool) if seen is None else seen
+    cross_fit = not seen.any() and val.sum() < LARGE_VAL
+    reserved = val & ~seen & (not cross_fit)
+    if reserved.sum() > 0.6 * val.sum():
+        reserved[reserved] = calibration_share(rows.codes[reserved], rows.groups[reserved])
+    trained, selected = ~val, val & ~reserved
+    net, epochs = fit_until_best(rows[trained], rows[selected], classes, seed)
+    if cross_fit:
+        calibrated, trained = ~val, trained | reuse_val
+        logits = _cross_fitted_logits(rows, trained, calibrated, epochs, classes, seed)
+        net = fit_for(rows, epochs, classes, seed) if reuse_val else net
+    else:
+        calibrated, logits = reserved, sample_logits(net, rows[reserved].inputs)
+    counts = np.bincount(rows.codes, minlength=classes).clip(0.5)
+    calibration = Calibration.fit(logits, rows.codes[calibrated], counts / counts.sum())
+    novelty = None
+    if "image" in rows.inputs:
+        embeddings = np.nan_to_num(rows.inputs["image"])
+        distinct = np.unique(rows.groups[trained], return_index=True)[1]
+        novelty = Novelty.fit(embeddings[trained][distinct], embeddings[reserved])
+    return Fit(Classifier(net, calibration, novelty), epochs, cross_fit, trained, selected, calibrated)
+
+
+def _cross_fitted_logits(
+    rows: Rows, trained: BoolArray, scored: BoolArray, epochs: int, classes: int, seed: int
+) -> FloatArray:
+    """Return the logits of the ``scored`` rows, each from a net trained on the other folds."""
+    folds = np.full(len(rows), -1)
+    folds[scored] = assign_folds(rows.codes[scored], rows.groups[scored], CROSS_FIT_FOLDS, seed)
+    logits = np.empty((PASSES, len(rows), classes), np.float32)
+    for fold in range(folds.max() + 1):
+        net = fit_for(rows[trained & (folds != fold)], epochs, classes, seed)
+        logits[:, folds == fold] = sample_logits(net, rows[folds == fold].inputs)
+    return logits[:, scored]

@@ -1,0 +1,131 @@
+"""What earlier steps left in a work folder, joined by id and checked against the source as it is now."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.errors import FusionError, require_choice
+from fusion.data.photometry import COLOURS, catalogue_digest
+from fusion.data.provenance import Provenance
+from fusion.data.sample import Sample
+from fusion.data.splits import class_codes
+from fusion.data.stores import digest, file_digest, read_parquet
+from fusion.data.workdir import Workdir
+from fusion.features.backbone import GALAXIES
+from fusion.features.store import FEATURES, Features
+from fusion.model.rows import MODALITIES, Inputs, Rows
+from fusion.model.saved import SavedModel
+from fusion.morphometry.result import STATISTICS
+
+TABLE_COLUMNS = {"morphometry": list(STATISTICS), "colours": list(COLOURS)}
+STEPS = {
+    "image": (FEATURES, "extract-features SOURCE"),
+    "morphometry": ("morphometry.parquet", "morphometry SOURCE"),
+    "colours": ("colours.parquet", "colours SOURCE --photometry TABLE"),
+}
+
+
+def table_inputs(table: pd.DataFrame, name: str, ids: pd.Index) -> np.ndarray:
+    """Return a modality's values for some ids from a table indexed by id, NaN for those it lacks."""
+    return table[TABLE_COLUMNS[name]].reindex(ids).to_numpy(np.float32)
+
+
+@dataclass(frozen=True)
+class Job:
+    """``tables`` holds the morphometry and colours that are present, by id; ``about`` says how each modality was made."""
+
+    folder: Workdir
+    sample: Sample
+    features: Features | None
+    tables: dict[str, pd.DataFrame]
+    about: dict[str, dict[str, Any]]
+
+    @classmethod
+    def load(cls, folder: Workdir, modalities: Iterable[str] = MODALITIES) -> "Job":
+        """Read those of the named modalities that the folder has, refusing any that is out of date."""
+        source = folder.source()
+        features, tables, about = None, {}, {}
+        for name in modalities:
+            require_choice("a modality", name, MODALITIES)
+            file, command = STEPS[name]
+            if not (folder / file).exists():
+                continue
+            if name == "image":
+                features = Features.read(folder / file)
+                about[name] = features.about
+            else:
+                table, metadata = read_parquet(folder / file)
+                tables[name], about[name] = table.set_index("id"), {**metadata, "digest": file_digest(folder / file)}
+            field = "catalogue_digest" if name == "colours" else "image_digest"
+            if about[name][field] != (catalogue_digest(source) if name == "colours" else source.image_digest):
+                raise FusionError(
+                    f"{source.path} has changed since {folder / file} was made. Run `fusion {command}` again."
+                )
+        return cls(folder, Sample.of(source, folder.cache), features, tables, about)
+
+    @classmethod
+    def for_training(cls, folder: Workdir, modalities: Iterable[str] | None) -> "Job":
+        """Read the named modalities, which must all be there, or else the image features and any tables."""
+        named = None if modalities is None else list(modalities)
+        if named == []:
+            raise FusionError(f"name at least one modality of {', '.join(MODALITIES)}.")
+        for name in named or ["image"]:
+            require_choice("a modality", name, MODALITIES)
+            folder.require(*STEPS[name])
+        return cls.load(folder, [name for name in MODALITIES if named is None or name in named])
+
+    @classmethod
+    def of_model(cls, folder: Workdir, model: SavedModel) -> "Job":
+        """Read the inputs that a model was trained on, refusing them if they have changed."""
+        job = cls.load(folder, model.record["modalities"])
+        if job.digest(model.record["modalities"]) != model.record["inputs_digest"]:
+            raise FusionError(
+                f"the labels, features or tables in {folder.path} are not those that {model.folder} was trained on. "
+                "Run `fusion train` again."
+            )
+        return job
+
+    def without(self, name: str) -> "Job":
+        """Return this job with one modality left out."""
+        tables, about = (
+            {key: value for key, value in each.items() if key != name} for each in (self.tables, self.about)
+        )
+        return Job(self.folder, self.sample, None if name == "image" else self.features, tables, about)
+
+    @property
+    def provenance(self) -> Provenance:
+        """The galaxies behind the features; before there are features, those behind the folder's backbone."""
+        if self.features:
+            return self.features.provenance
+        record = self.folder / "backbone" / GALAXIES
+        return Provenance.read(record) if record.exists() and not (self.folder / FEATURES).exists() else Provenance()
+
+    @cached_property
+    def seen(self) -> pd.DataFrame:
+        """The galaxies of this source that shaped the backbone, with their twins."""
+        found = self.provenance.recognise(self.sample.roster, self.sample.source.path, self.folder.cache)
+        return self.sample.with_twins(found)
+
+    @cached_property
+    def usable(self) -> pd.Index:
+        """The ids that have a label, and an embedding if images are used, in order of id."""
+        labelled = self.sample.roster.index[self.sample.roster["label"] != ""]
+        return (labelled.intersection(self.features.ids) if self.features else labelled).sort_values()
+
+    def inputs(self, ids: pd.Index) -> Inputs:
+        """Return the values of every loaded modality for some galaxies."""
+        image = {"image": self.features.embeddings[self.features.ids.get_indexer(ids)]} if self.features else {}
+        return image | {name: table_inputs(table, name, ids) for name, table in self.tables.items()}
+
+    def rows(self, ids: pd.Index, classes: tuple[str, ...]) -> Rows:
+        """Return some labelled galaxies as arrays."""
+        codes = class_codes(self.sample.roster.loc[ids, "label"], classes)
+        return Rows(self.inputs(ids), codes, pd.factorize(self.sample.groups[ids])[0])
+
+    def digest(self, modalities: Iterable[str]) -> str:
+        """Return a hash of the labels and of the named inputs."""
+        return digest(self.sample.digest(), {name: self.about.get(name, {}).get("digest") for name in modalities})

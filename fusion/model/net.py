@@ -1,0 +1,146 @@
+"""The masked-branch network. Its inputs are raw values by modality, NaN where unknown."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# The widths of each branch's two layers.
+BRANCHES = {"image": (128, 64), "morphometry": (64, 32), "colours": (32, 16)}
+HEAD_WIDTH = 128
+DROPOUT, PROBE_DROPOUT = 0.3, 0.1
+# Scaled values are held within this many standard deviations, so that one wild number cannot decide a class.
+SCALED_LIMIT = 6.0
+
+# For each layer with dropout, its weights in every pass of MC dropout, shaped (passes, outputs, inputs).
+Thinned = Mapping[nn.Module, Tensor]
+
+
+class Scaler(nn.Module):
+    """Standardises each column by its known training values. Unknown values become 0."""
+
+    mean: Tensor
+    scale: Tensor
+    known: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("known", torch.ones(width, dtype=torch.bool))
+
+    def fit(self, values: Tensor) -> None:
+        """Learn from training rows. A column that never varies in them is treated as unknown ever after."""
+        values = values.double().nan_to_num(torch.nan, torch.nan, torch.nan)
+        mean = values.nanmean(dim=0)
+        scale = (values - mean).square().nanmean(dim=0).sqrt()
+        self.known = scale > 1e-12
+        self.mean, self.scale = mean.where(self.known, 0).float(), scale.where(self.known, 1).float()
+
+    def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the scaled values, and which of them are known."""
+        known = values.isfinite() & self.known
+        return ((values - self.mean) / self.scale).clamp_(-SCALED_LIMIT, SCALED_LIMIT).where(known, 0), known
+
+
+class MaskedBatchNorm(nn.BatchNorm1d):
+    """BatchNorm over the last axis whose statistics come from valid rows only, or the zeros would leak in."""
+
+    def forward(self, values: Tensor, valid: Tensor | None = None) -> Tensor:
+        if self.training and (valid is None or valid.all()):
+            return super().forward(values)
+        if self.training and valid is not None and valid.sum() > 1:
+            return torch.zeros_like(values).index_put((valid,), super().forward(values[valid]))
+        flat = functional.batch_norm(values.flatten(0, -2), self.running_mean, self.running_var, self.weight, self.bias)
+        return flat.view_as(values)
+
+
+class Layer(nn.Module):
+    """Dropout on the inputs, then Linear, BatchNorm and GELU."""
+
+    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.linear, self.norm = DroppedLinear(inputs, outputs, dropout), MaskedBatchNorm(outputs)
+
+    def forward(self, values: Tensor, thinned: Thinned | None, valid: Tensor | None = None) -> Tensor:
+        return functional.gelu(self.norm(self.linear(values, thinned), valid))
+
+
+class DroppedLinear(nn.Linear):
+    """A linear layer with dropout on its inputs: fresh for each row in training, or from ``thinned`` for each pass."""
+
+    def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
+        super().__init__(inputs, outputs)
+        self.dropout = dropout
+
+    def forward(self, values: Tensor, thinned: Thinned | None = None) -> Tensor:
+        if thinned is None or self not in thinned:
+            return super().forward(functional.dropout(values, self.dropout, self.training))
+        weights = thinned[self]
+        if values.ndim == 3:
+            return torch.baddbmm(self.bias, values, weights.mT)
+        return (values @ weights.flatten(0, 1).T).unflatten(1, weights.shape[:2]).transpose(0, 1) + self.bias
+
+
+class Branch(nn.Module):
+    """One modality. A table's branch also sees which values are known, and is silent where none is."""
+
+    def __init__(self, name: str, width: int) -> None:
+        super().__init__()
+        self.tabular = name != "image"
+        hidden, outputs = BRANCHES[name]
+        self.scaler = Scaler(width)
+        self.first = Layer(2 * width if self.tabular else width, hidden, dropout=0)
+        self.second = Layer(hidden, outputs, DROPOUT)
+
+    def forward(self, scaled: Tensor, known: Tensor, thinned: Thinned | None) -> Tensor:
+        valid = known.any(dim=1)
+        hidden = self.first(torch.cat([scaled, known], dim=1) if self.tabular else scaled, thinned, valid)
+        return self.second(hidden, thinned, valid) * valid[:, None]
+
+
+class FusionNet(nn.Module):
+    """A branch a modality and a head over them, which corrects a linear probe on the image embedding.
+
+    The logits are for equally common classes.
+    """
+
+    def __init__(self, widths: Mapping[str, int], classes: int) -> None:
+        super().__init__()
+        self.widths, self.classes = dict(widths), classes
+        self.branches = nn.ModuleDict({name: Branch(name, width) for name, width in widths.items()})
+        self.probe = DroppedLinear(widths["image"], classes, PROBE_DROPOUT) if "image" in widths else None
+        self.head = Layer(sum(BRANCHES[name][1] for name in widths), HEAD_WIDTH, DROPOUT)
+        self.out = DroppedLinear(HEAD_WIDTH, classes, DROPOUT)
+        nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.out.bias)
+
+    def scaler(self, name: str) -> Scaler:
+        """Return a modality's scaler."""
+        scaler = self.branches[name].scaler
+        assert isinstance(scaler, Scaler)
+        return scaler
+
+    def thinned(self, masks: Callable[[int, float], Tensor]) -> Thinned:
+        """Apply keep-masks, made for a width and a rate and shaped (passes, 1, width), to the layers with dropout.
+
+        Masking the weights is the same as masking their inputs, and does not copy the galaxies for every pass.
+        """
+        layers = [layer for layer in self.modules() if isinstance(layer, DroppedLinear) and layer.dropout]
+        return {layer: layer.weight.detach() * masks(layer.in_features, layer.dropout) for layer in layers}
+
+    def scale(self, inputs: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
+        """Return each modality's scaled values and which are known."""
+        return {name: self.scaler(name)(inputs[name]) for name in self.widths}
+
+    def correction(self, scaled: Mapping[str, tuple[Tensor, Tensor]], thinned: Thinned | None = None) -> Tensor:
+        """Return what the branches add to the probe's logits."""
+        fused = torch.cat([branch(*scaled[name], thinned) for name, branch in self.branches.items()], dim=-1)
+        return self.out(self.head(fused, thinned), thinned)
+
+    def forward(self, inputs: Mapping[str, Tensor], thinned: Thinned | None = None) -> Tensor:
+        """Return logits shaped (galaxies, classes), or with ``thinned`` (passes, galaxies, classes)."""
+        scaled = self.scale(inputs)
+        logits = self.correction(scaled, thinned)
+        return logits if self.probe is None else logits + self.probe(scaled["image"][0], thinned)

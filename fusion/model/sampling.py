@@ -1,0 +1,39 @@
+"""MC dropout: many thinned copies of a net, evaluated together with BatchNorm frozen."""
+
+import torch
+from torch import Tensor
+
+from fusion.data.arrays import FloatArray
+from fusion.data.errors import require_range
+from fusion.model.fitting import tensors
+from fusion.model.net import FusionNet
+from fusion.model.rows import Inputs
+
+PASSES = 30
+# Galaxies × passes evaluated at once; the activations of so many stay in the CPU's cache.
+BLOCK = 8192
+
+
+def _masks(passes: int, width: int, rate: float, generator: torch.Generator) -> Tensor:
+    """Drop each unit in the same number of passes, so that the passes' mean carries no sampling noise of its own."""
+    dropped = min(max(round(rate * passes), 1), passes - 1)
+    kept = torch.rand(passes, 1, width, generator=generator).argsort(dim=0) >= dropped
+    return kept * (passes / (passes - dropped))
+
+
+def sample_logits(net: FusionNet, inputs: Inputs, passes: int = PASSES, seed: int = 0) -> FloatArray:
+    """Return logits shaped (passes, galaxies, classes).
+
+    A pass is one thinned net for all galaxies, so a galaxy's result does not depend on which others are with it.
+    """
+    require_range("passes", passes, 2, 1000)
+    net.eval()
+    generator = torch.Generator().manual_seed(seed)
+    thinned = net.thinned(lambda width, rate: _masks(passes, width, rate, generator))
+    count, step = len(next(iter(inputs.values()))), max(1, BLOCK // passes)
+    logits = torch.empty(passes, count, net.classes)
+    with torch.no_grad():
+        for start in range(0, count, step):
+            block = tensors({name: inputs[name][start : start + step] for name in net.widths})
+            logits[:, start : start + step] = net(block, thinned)
+    return logits.numpy()

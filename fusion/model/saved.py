@@ -1,0 +1,71 @@
+"""The ``model`` folder: all that is needed to predict on another machine."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fusion.data.errors import FusionError
+from fusion.data.provenance import Provenance
+from fusion.data.stores import read_json, read_parquet, write_json, write_parquet
+from fusion.features import hub
+from fusion.features.backbone import GALAXIES, RECORD, open_backbone
+
+MODEL_RECORD, WEIGHTS, HELD_OUT = "model.json", "weights.safetensors", "held-out.parquet"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A model's ``folder`` and the ``record`` in its ``model.json``."""
+
+    folder: Path
+    record: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "SavedModel":
+        """Read a model's description."""
+        if not (folder / MODEL_RECORD).exists():
+            raise FusionError(f"{folder} holds no trained model. Run `fusion train --stratified` first.")
+        return cls(folder, read_json(folder / MODEL_RECORD))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of the outputs."""
+        return tuple(self.record["classes"])
+
+    def weights(self, fold: int | None = None) -> Path:
+        """Return the file of the model, or after cross-validation of the one that held out a fold."""
+        return self.folder / (WEIGHTS if fold is None or not self.record["folds"] else f"fold-{fold}.safetensors")
+
+    def provenance(self) -> Provenance:
+        """Return the galaxies that shaped the net or its backbone."""
+        return Provenance.read(self.folder / GALAXIES)
+
+    def galaxies(self) -> pd.DataFrame:
+        """Return by id the ``part`` each galaxy was in, and the ``fold`` that held it out (−1 if none did)."""
+        return read_parquet(self.folder / HELD_OUT)[0].set_index("id")
+
+    def write(self, provenance: Provenance, galaxies: pd.DataFrame, weights: Sequence[Any]) -> None:
+        """Fill a new folder. ``weights`` has the classifier, then one for each fold."""
+        self.folder.mkdir()
+        for fold, classifier in enumerate(weights, start=-1):
+            classifier.write(self.weights(None if fold < 0 else fold))
+        provenance.write(self.folder / GALAXIES)
+        write_parquet(galaxies.reset_index(), self.folder / HELD_OUT, {})
+        self._carry_backbone()
+        write_json(self.record, self.folder / MODEL_RECORD)
+
+    def _carry_backbone(self) -> None:
+        """Copy in a backbone that came from a folder, as another machine could not download it."""
+        image = self.record["inputs"].get("image")
+        origin = Path(image["backbone"]) if image else None
+        if not (origin and origin.is_absolute() and (origin / hub.WEIGHTS).exists()):
+            return
+        if open_backbone(origin).identity == image["recipe"]["weights"]:
+            (self.folder / "backbone").mkdir()
+            for name in (hub.WEIGHTS, hub.CONFIG, RECORD, GALAXIES):
+                if (origin / name).exists():
+                    shutil.copyfile(origin / name, self.folder / "backbone" / name)

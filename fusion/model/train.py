@@ -1,0 +1,138 @@
+"""Train the fusion net on a work folder, and score it on galaxies that shaped nothing."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.arrays import BoolArray, FloatArray
+from fusion.data.scores import balanced_accuracy, bootstrap, classification_scores
+from fusion.data.stores import atomic_path, digest, read_json, write_json
+from fusion.data.workdir import DEFAULT_WORKDIR, MODEL_OUTPUTS, open_workdir
+from fusion.model.classifier import Fit, fit_classifier
+from fusion.model.job import Job
+from fusion.model.parallel import run_each
+from fusion.model.protocol import Protocol, plan
+from fusion.model.rows import Rows
+from fusion.model.saved import MODEL_RECORD, SavedModel
+
+# Part of a model's key. Raise it when the same inputs and settings would give another model.
+TRAINING_VERSION = 1
+
+
+def train(
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    protocol: str | None = None,
+    split: str | Path | None = None,
+    cv: int | None = None,
+    modalities: Iterable[str] | None = None,
+    seed: int = 42,
+    allow_leakage: bool = False,
+) -> dict[str, Any]:
+    """Write ``model/`` and ``metrics.json``, and return the metrics. An earlier model is kept under ``earlier/``.
+
+    The split is the file ``split``, or else the work folder's own, made by ``protocol`` if need be. With ``cv``,
+    every galaxy is scored out of fold and the saved model trains on all. ``modalities`` defaults to the image and
+    any tables present; greyscale features leave colours out. Raises `LeakageError` unless ``allow_leakage``.
+    """
+    with open_workdir(workdir, create=False) as folder:
+        job = Job.for_training(folder, modalities)
+        if modalities is None and (job.about["image"]["recipe"] or {}).get("greyscale"):
+            job = job.without("colours")
+        held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
+        key = digest(TRAINING_VERSION, job.digest(job.about), held_out.galaxies.reset_index().to_numpy().tolist(), seed)
+        records = [folder / "model" / MODEL_RECORD, folder / "metrics.json"]
+        if not all(path.exists() and read_json(path).get("key") == key for path in records):
+            with atomic_path(folder / "model") as written:
+                metrics = _train(job, held_out, cv, seed, written, key)
+                if (folder / "model").exists():
+                    folder.set_aside("model", *MODEL_OUTPUTS)
+            write_json(metrics, folder / "metrics.json")
+        if held_out.split is not None:
+            held_out.split.store(folder, job.sample)
+        return read_json(folder / "metrics.json")
+
+
+def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, classes: int, seed: int) -> Fit:
+    return fit_classifier(rows[~out], classes, seed, None if val is None else val[~out], seen[~out])
+
+
+def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path, key: str) -> dict[str, Any]:
+    ids, classes, folds = held_out.galaxies.index, held_out.classes, held_out.galaxies["fold"].to_numpy()
+    rows, seen = job.rows(ids, classes), ids.isin(job.seen.index)
+    val = None if cv else (held_out.galaxies["part"] == "val").to_numpy()
+    outs = [folds == fold for fold in range(folds.max() + 1)]
+    final_out = np.zeros(len(ids), bool) if cv else outs[0]
+    calls = [(rows, out, val, seen, len(classes), seed) for out in ([final_out, *outs] if cv else outs)]
+    fits = run_each("Training", _fit_without, calls)
+    final = fits[0]
+    probabilities, for_equal = np.zeros((2, len(ids), len(classes)))
+    for fit, out in zip(fits[-len(outs) :], outs, strict=True):
+        probabilities[out] = fit.classifier.sample(rows[out].inputs).mean(axis=0)
+        equal = np.full(len(classes), 1 / len(classes))
+        for_equal[out] = fit.classifier.sample(rows[out].inputs, frequencies=equal).mean(axis=0)
+
+    source, provenance, used = job.sample.source, job.provenance, ids[~final_out]
+    for role in ("trained", "selected", "calibrated"):
+        # A galaxy is recorded once, in its most influential role.
+        members = getattr(final, role) & (role == "trained" or ~final.trained)
+        provenance = provenance.adding(job.sample.roster.loc[used[members]], role, source.path)
+    marks = {
+        "key": key,
+        "leakage": held_out.leakage,
+        "doubt": provenance.doubt,
+        "simulated": source.simulated,
+        "classes": classes,
+        "modalities": list(rows.inputs),
+        "folds": cv,
+        "seed": seed,
+    }
+    record = {
+        **marks,
+        "widths": final.classifier.net.widths,
+        "inputs": {name: {k: v for k, v in about.items() if k != "failures"} for name, about in job.about.items()},
+        "inputs_digest": job.digest(job.about),
+        "epochs": final.epochs,
+        "calibration": {
+            "method": "cross-fitted" if final.cross_fitted else "reserved share of val",
+            "galaxies": int(final.calibrated.sum()),
+            "temperature": final.classifier.calibration.temperature,
+        },
+    }
+    uses = {
+        role: pd.Series(getattr(final, role), used).reindex(ids, fill_value=False)
+        for role in ("trained", "selected", "calibrated")
+    }
+    SavedModel(folder, record).write(provenance, held_out.galaxies.assign(**uses), [fit.classifier for fit in fits])
+
+    scored = folds >= 0
+    codes = rows.codes[scored]
+    metrics = classification_scores(codes, probabilities[scored].argmax(axis=1), classes)
+    metrics["balanced_accuracy_for_equal_classes"] = balanced_accuracy(codes, for_equal[scored].argmax(axis=1) == codes)
+    metrics["left_out"] = sorted(job.sample.roster.index[job.sample.roster["label"] != ""].difference(job.usable))
+    if seen[scored].any():
+        roles = job.seen["role"].reindex(ids[scored], fill_value="unseen").to_numpy()
+        metrics["by_exposure"] = _by_exposure(replace(rows, inputs={})[scored], probabilities[scored], roles, classes)
+    return metrics | marks
+
+
+def _by_exposure(rows: Rows, probabilities: FloatArray, roles: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
+    """Score the galaxies that trained the backbone, selected it, or neither, and what training on one is worth."""
+    predicted = probabilities.argmax(axis=1)
+    result = {
+        role: classification_scores(rows.codes[roles == role], predicted[roles == role], classes)
+        for role in ("trained", "selected", "unseen")
+        if role in roles
+    }
+    if {"trained", "unseen"} <= result.keys():
+        correct = pd.Series(predicted == rows.codes)
+
+        def gain(drawn: np.ndarray) -> float:
+            return correct[drawn[roles[drawn] == "trained"]].mean() - correct[drawn[roles[drawn] == "unseen"]].mean()
+
+        result["gain"] = {"accuracy": gain(np.arange(len(rows))), "accuracy_interval": bootstrap(gain, len(rows))}
+    return result

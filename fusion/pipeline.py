@@ -1,0 +1,133 @@
+"""The whole job in one call, on a user's galaxies or on simulated ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import fusion
+from fusion.data.errors import FusionError
+from fusion.data.progress import note
+from fusion.data.sources import Source
+from fusion.data.stores import digest, file_digest, read_json, read_parquet, write_json
+from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
+from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
+
+DEMO_GALAXIES = 400
+FEATURES, MORPHOMETRY, COLOURS = "features.zarr/.zattrs", "morphometry.parquet", "colours.parquet"
+MODEL = ("model/model.json", "model/weights.safetensors", "metrics.json")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What each step that ran returned, by command name; the steps ``skipped``; and the job's stored results."""
+
+    results: dict[str, Any]
+    skipped: list[str]
+    metrics: dict[str, Any]
+    audit: dict[str, Any]
+    report: Path
+
+
+class _Steps:
+    """Runs a step unless its inputs are as they were last time and its outputs are as it left them."""
+
+    def __init__(self, folder: Workdir) -> None:
+        self.folder = folder
+        self.results: dict[str, Any] = {}
+        self.skipped: list[str] = []
+        self.done = read_json(folder / "run.json")["steps"] if (folder / "run.json").exists() else {}
+
+    def state(self, names: Sequence[str]) -> list[str | None]:
+        return [file_digest(self.folder / name) if (self.folder / name).exists() else None for name in names]
+
+    def __call__(self, name: str, inputs: object, files: Sequence[str], step: Callable[[], Any]) -> None:
+        def key() -> str:
+            return digest(version("galaxy-fusion"), inputs, self.state(files))
+
+        if self.done.get(name) == key():
+            note(f"{name}: unchanged, skipped")
+            self.skipped.append(name)
+            return
+        self.results[name] = step()
+        self.done[name] = key()
+        write_json({"steps": self.done}, self.folder / "run.json")
+
+
+def run(
+    source: str | Path | Source,
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    photometry: str | Path | None = None,
+    backbone: str | Path = DEFAULT_BACKBONE,
+    pooling: str | None = None,
+    precision: str = "auto",
+    views: int = 1,
+    cv: int | None = None,
+    seed: int = 42,
+) -> Run:
+    """Extract features, measure morphometry, add colours, train, audit and estimate uncertainty.
+
+    A step whose inputs and settings are unchanged is skipped. Morphometry and colours keep the settings they were
+    last given in this folder.
+    """
+    from fusion.data.splits import SMALLEST_CLASS, class_codes, require_class_sizes
+    from fusion.morphometry.settings import MorphometrySettings
+
+    with open_workdir(workdir) as folder:
+        opened, step = folder.bind(source), _Steps(folder)
+        # Labels and photometry are checked first, so that a mistake in them does not cost an extraction.
+        labels = opened.table.loc[opened.table["label"] != "", "label"]
+        require_class_sizes(
+            class_codes(labels, opened.classes), labels.index.to_numpy(), opened.classes, SMALLEST_CLASS, opened.path
+        )
+        galaxies, images = opened.galaxies(), opened.image_digest
+        catalogue = opened.table_digest(*opened.table.columns)
+
+        def stored(name: str, key: str) -> dict[str, Any]:
+            return read_parquet(folder / name)[1][key] if (folder / name).exists() else {}
+
+        if photometry is not None:
+            if not Path(photometry).is_file():
+                raise FusionError(f"{photometry}: no such file.")
+            matching = stored(COLOURS, "settings")
+            inputs = catalogue, file_digest(Path(photometry))
+            step("colours", inputs, [COLOURS], lambda: fusion.add_colours(opened, photometry, workdir, **matching))
+        options: dict[str, Any] = {"pooling": pooling, "precision": precision, "views": views}
+        step(
+            "extract-features",
+            (images, open_backbone(backbone).identity, options),
+            [FEATURES],
+            lambda: fusion.extract_features(opened, workdir, backbone=backbone, **options),
+        )
+        settings = MorphometrySettings(**stored(MORPHOMETRY, "settings"))
+        companions = [path for each in galaxies for path in (each.weight, each.mask, each.segmap, each.psf) if path]
+        step(
+            "morphometry",
+            (images, opened.table_digest("ra", "dec"), [path.is_file() and file_digest(path) for path in companions]),
+            [MORPHOMETRY],
+            lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
+        )
+        joined = images, catalogue, step.state([FEATURES, MORPHOMETRY, COLOURS])
+        step("train", (joined, cv, seed), ["split.csv", *MODEL], lambda: fusion.train(workdir, cv=cv, seed=seed))
+        trained = joined, step.state(["split.csv", *MODEL])
+        step("audit-leakage", trained, ["audit.json"], lambda: fusion.audit_leakage(workdir))
+        outputs = ["uncertainty.parquet", "uncertainty.json", "uncertainty.zarr/.zattrs"]
+        if not (folder / "report.html").exists():
+            step.done.pop("uncertainty", None)
+        step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir))
+        metrics, audit = read_json(folder / "metrics.json"), read_json(folder / "audit.json")
+    return Run(step.results, step.skipped, metrics, audit, folder / "report.html")
+
+
+def demo(
+    workdir: str | Path = DEFAULT_WORKDIR, *, galaxies: int = DEMO_GALAXIES, backbone: str | Path = DEFAULT_BACKBONE
+) -> Run:
+    """Simulate a small survey inside the work folder, and run the whole job on it."""
+    from fusion.data.simulate import simulate_survey
+
+    with open_workdir(workdir) as folder:
+        folder.refuse_another(folder.demo_source / "catalogue.csv")
+        catalogue, photometry = simulate_survey(folder.demo_source, galaxies)
+        return run(catalogue, workdir, photometry=photometry, backbone=backbone)

@@ -1,0 +1,169 @@
+"""Classify new galaxies with a saved model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.arrays import FloatArray
+from fusion.data.errors import FusionError, require_range
+from fusion.data.matching import load_roster
+from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
+from fusion.data.sources import Source, in_memory, open_source
+from fusion.data.tables import check_output, write_table
+from fusion.data.workdir import DEFAULT_WORKDIR, Workdir
+from fusion.features.embedding import Embedder
+from fusion.features.extract import read_embeddings
+from fusion.model.classifier import Classifier
+from fusion.model.job import table_inputs
+from fusion.model.sampling import PASSES
+from fusion.model.saved import SavedModel
+from fusion.morphometry.batch import measure_galaxies
+from fusion.morphometry.result import STATISTICS
+from fusion.morphometry.settings import MorphometrySettings
+from fusion.uncertain.measures import Frequencies, class_frequencies, describe
+
+CONVENTIONS = ("magnitude_type", "extinction", "k_correction", "cosmology")
+MORPHOMETRY_COLUMNS = [
+    *STATISTICS,
+    "rpetro_circ",
+    "r50",
+    "ellipticity",
+    *(f"{name}_flag" for name in STATISTICS),
+    "cautions",
+]
+# What is left of the net's opinion on an input unlike its training set: the ranking, but no confidence.
+TRUST_WHEN_UNLIKE = 0.05
+
+
+def predict(
+    source: str | Path | Source | pd.DataFrame | np.ndarray | Sequence[np.ndarray],
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    out: str | Path | None = None,
+    model: str | Path | None = None,
+    photometry: str | Path | pd.DataFrame | None = None,
+    catalogue: pd.DataFrame | None = None,
+    features: str | Path | None = None,
+    backbone: str | Path | None = None,
+    passes: int = PASSES,
+    coverage: float = 0.9,
+    by_class: bool = False,
+    frequencies: Frequencies = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Return a catalogue with a row for every galaxy, and write it to ``out`` in the format its extension names.
+
+    ``source`` may also be a DataFrame with a ``file`` column, or images in memory, whose ids, positions and
+    redshifts can be given in ``catalogue``. ``model`` is the work folder's by default. ``frequencies`` corrects
+    the probabilities to a survey's class counts or shares, by name, or to "equal". ``features`` is a ``.npy`` file
+    for a model trained on imported ones, and ``backbone`` a folder with the model's pretrained weights.
+    """
+    require_range("coverage", coverage, 0.5, 0.999)
+    require_range("passes", passes, 2, 1000)
+    folder = Workdir(Path(workdir))
+    saved = SavedModel.open(folder / "model" if model is None else Path(model))
+    about, classes = saved.record["inputs"], saved.classes
+    opened = open_source(source) if isinstance(source, str | Path | Source) else in_memory(source, catalogue)
+    if out is not None:
+        out = check_output(out, keep=[opened.path, *([Path(photometry)] if isinstance(photometry, str | Path) else [])])
+    shares = class_frequencies(frequencies, classes)
+    classifier = Classifier.read(saved.weights(), saved.record["widths"])
+    # The cache is safe to share with other commands, so the work folder is not locked.
+    cache = folder.cache if folder.path.is_dir() else None
+
+    ids = opened.table.index
+    tables = {"colours": _colours(opened, photometry, about.get("colours"))}
+    tables["morphometry"] = _morphometry(opened, about.get("morphometry"), cache)
+    roster = load_roster(opened, cache)
+    failures = roster["failure"].copy()
+    inputs = {name: table_inputs(table, name, ids) for name, table in tables.items() if name in about}
+    if "image" in about:
+        inputs["image"], lost = _embeddings(opened, saved, features, backbone, cache)
+        failures.update(pd.Series(lost, dtype=str))
+    unknown = ~np.any([np.isfinite(values).any(axis=1) for values in inputs.values()], axis=0)
+    failures = failures.mask(unknown & (failures == ""), f"it has no {' or '.join(about)}, which the model needs")
+    good = (failures == "").to_numpy()
+    if not good.any():
+        raise FusionError(f"{opened.path}: no galaxy could be classified. The first: {failures.iloc[0]}.")
+
+    inputs = {name: values[good] for name, values in inputs.items()}
+    sampled = classifier.sample(inputs, passes, seed, shares)
+    sets = classifier.calibration.sets(sampled.mean(axis=0), coverage, by_class, shares)
+    novelty = classifier.novelty(inputs["image"]) if classifier.novelty else np.full(good.sum(), np.nan)
+    unlike = novelty > 1
+    sampled[:, unlike] = TRUST_WHEN_UNLIKE * sampled[:, unlike] + (1 - TRUST_WHEN_UNLIKE) / len(classes)
+    sets[unlike] = True
+    found = describe(sampled, sets, classes).assign(novelty=novelty).set_axis(ids[good]).reindex(ids)
+    found["prediction_set"] = [names if isinstance(names, list) else [] for names in found["prediction_set"]]
+    flags = {
+        "in_training": ids.isin(saved.provenance().recognise(roster, opened.path, cache).index),
+        "unlike_training": ids.isin(ids[good][unlike]),
+        "leakage": saved.record["leakage"],
+        "failure": failures,
+    }
+    parts = [opened.table[["ra", "dec"]], found.fillna({"predicted": ""}), tables["morphometry"], tables["colours"]]
+    table = pd.concat(parts, axis=1).assign(**flags).rename_axis("id").reset_index()
+    table.attrs = {
+        **{name: saved.record[name] for name in ("classes", "leakage", "doubt")},
+        "simulated": opened.simulated or saved.record["simulated"],
+        "coverage": coverage,
+        "class_frequencies": (classifier.calibration.frequencies if shares is None else shares).tolist(),
+    }
+    if out is not None:
+        write_table(table, out, table.attrs)
+    return table
+
+
+def _colours(
+    source: Source, photometry: str | Path | pd.DataFrame | None, trained: Mapping[str, Any] | None
+) -> pd.DataFrame:
+    if photometry is None:
+        return pd.DataFrame(np.nan, source.table.index, list(COLOURS))
+    theirs = trained["conventions"] if trained else {}
+    colours = match_colours(source, photometry, radius_arcsec=theirs.get("match_radius_arcsec") or MATCH_RADIUS_ARCSEC)
+    for name in CONVENTIONS:
+        if trained and colours.conventions[name] != theirs[name]:
+            raise FusionError(
+                f"{'the photometry' if isinstance(photometry, pd.DataFrame) else photometry}: its {name.replace('_', ' ')} "
+                f"is {colours.conventions[name]!r}, but the model was trained on {theirs[name]!r}. "
+                "Give photometry of that kind, or leave --photometry out."
+            )
+    return colours.table.set_index("id")[list(COLOURS)]
+
+
+def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path | None) -> pd.DataFrame:
+    settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
+    measured = measure_galaxies(source.galaxies(), settings, cache)
+    if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
+        raise FusionError(
+            f"{source.path}: its pixels are {measured.pixel_kind}, but the model's morphometry was measured on "
+            f"{trained['pixel_kind']} pixels, and the two cannot be compared. Give images of that kind, or train "
+            "with --modalities image,colours."
+        )
+    return measured.table.set_index("id")[MORPHOMETRY_COLUMNS]
+
+
+def _embeddings(
+    source: Source, saved: SavedModel, file: str | Path | None, backbone: str | Path | None, cache: Path | None
+) -> tuple[FloatArray, dict[str, str]]:
+    """Return an embedding for each row of the source, made as the model's were, and why some are NaN."""
+    about, width = saved.record["inputs"]["image"], saved.record["widths"]["image"]
+    if (about["recipe"] is None) != (file is not None):
+        raise FusionError(
+            f"{saved.folder} was trained on imported features, so give the same kind with --features FILE.npy."
+            if file is None
+            else f"{saved.folder} computes its own features, so leave --features out."
+        )
+    if file is not None:
+        embeddings, failures = read_embeddings(Path(file), source)
+        if embeddings.shape[1] != width:
+            raise FusionError(f"{file}: the features are {embeddings.shape[1]} wide, but the model's are {width}.")
+        return embeddings, failures
+    carried = saved.folder / "backbone"
+    name = backbone or (carried if carried.exists() else about["backbone"])
+    done = Embedder.as_recorded(about["recipe"], name, cache)(source.galaxies(), source.path)
+    return pd.DataFrame(done.embeddings, done.ids).reindex(source.table.index).to_numpy(), done.mapped.failures

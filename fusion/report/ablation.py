@@ -1,0 +1,30 @@
+"""The report's section on whether fusion helped."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusion.data.workdir import Workdir
+from fusion.report import figures, page
+
+
+def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
+    """Write the conclusions, and each variant's scores."""
+    variants, groups = result["variants"], result["colour_groups"]
+    rows = [
+        (
+            name,
+            page.with_interval(scores, "balanced_accuracy"),
+            page.with_interval(scores, "gain", "+"),
+            page.number(scores["nll"]),
+            *(page.with_interval(scores, group) for group in groups),
+        )
+        for name, scores in variants.items()
+    ]
+    recalls = [f"Recall of {count} {group.replace('_', ' ')}" for group, count in groups.items()]
+    items = [
+        *page.warnings_for(result),
+        *map(page.text, result["conclusions"]),
+        page.figure(figures.ablation(variants), f"{result['design']} Bars are 95% intervals over galaxies."),
+        page.table(("Inputs", "Balanced accuracy", f"Paired gain over {result['reference']}", "NLL", *recalls), rows),
+    ]
+    page.write_sections(folder, {"ablation": ("Did fusion help?", items)})

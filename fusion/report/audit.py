@@ -1,0 +1,74 @@
+"""The report's section on leakage."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fusion.audit.case import Case
+from fusion.audit.findings import PAIR_KINDS, Finding
+from fusion.data.arrays import ByteArray
+from fusion.data.errors import examples
+from fusion.data.fingerprint import thumbnail
+from fusion.data.workdir import Workdir
+from fusion.report import page
+from fusion.report.cutouts import cutouts_of
+
+if TYPE_CHECKING:
+    from fusion.audit.audit import Audit
+
+PAIRS_SHOWN, ROWS_SHOWN = 24, 40
+
+
+def write_audit_section(folder: Workdir, audit: "Audit", case: Case) -> None:
+    """Write the verdict, the findings, and pairs of cutouts side by side."""
+    page.write_sections(folder, {"audit": ("Leakage audit", list(_items(audit, case)))})
+
+
+def _items(audit: "Audit", case: Case) -> Iterator[page.Item]:
+    statements = {
+        "clean": "Clean: no galaxy was found on two sides.",
+        "leak": "Leak: galaxies stand on two sides of the split. Scores from it are not to be trusted.",
+        "unverifiable": f"Unverifiable: {audit.doubt}, so leakage cannot be ruled out.",
+    }
+    yield page.banner(audit.verdict, statements[audit.verdict])
+    yield page.text(
+        f"Audit of {audit.subject}{' (simulated galaxies)' if case.sample.source.simulated else ''}, compared by "
+        f"{', '.join(audit.compared_by)}. Of {audit.test_galaxies:,} test galaxies, {audit.test_seen_in_training:,} "
+        f"were seen in training, {audit.test_seen_in_validation:,} in validation and {audit.test_seen_through_twins:,} "
+        "more through a twin."
+        + (f" A split that does not leak is in {audit.leak_free_split}." if audit.leak_free_split else "")
+    )
+    if audit.overlap:
+        rows = [(f"Fine-tuning {part}", *(f"{n:,}" for n in shared.values())) for part, shared in audit.overlap.items()]
+        yield page.table(("Ids in common", "Fusion train", "Fusion val", "Fusion test"), rows)
+    if audit.findings:
+        yield page.table(
+            ("Finding", "Severity", "Number"), [(kind, level, n) for (level, kind), n in audit.counts().items()]
+        )
+    if audit.shortcuts:
+        rows = [(name.capitalize(), *map(page.number, test.values())) for name, test in audit.shortcuts.items()]
+        yield page.table(("Label from this alone", "Balanced accuracy", "With shuffled labels", "p"), rows)
+    pairs: dict[tuple[str, ...], list[Finding]] = {}
+    for finding in audit.findings:
+        if finding.kind in PAIR_KINDS:
+            pairs.setdefault(finding.ids, []).append(finding)
+    cutout, recorded = cutouts_of(case.sample.source), case.provenance.galaxies["fingerprint"]
+
+    def images(ids: tuple[str, ...], finding: Finding) -> list[ByteArray | None]:
+        # The first of a pair may be known only from a backbone's record, where its id means something else.
+        if finding.first_is_recorded and (stored := recorded.loc[[ids[0]]].iloc[0]):
+            return [thumbnail(stored).clip(0, 255).astype(np.uint8), cutout(ids[1])]
+        return [None if finding.first_is_recorded else cutout(ids[0]), cutout(ids[1])]
+
+    shown = list(pairs.items())[:PAIRS_SHOWN] if case.sample.source.cutouts else []
+    if shown:
+        yield page.heading(f"Pairs side by side ({len(shown):,} of {len(pairs):,}, leaks first)")
+        yield page.gallery(
+            (images(ids, found[0]), [" and ".join(ids), *(f"{each.kind}: {each.detail}" for each in found)])
+            for ids, found in shown
+        )
+    if rest := [finding for finding in audit.findings if finding.ids not in dict(shown)]:
+        yield page.heading(f"Other findings ({min(len(rest), ROWS_SHOWN):,} of {len(rest):,}; audit.json has them all)")
+        rows = [(each.severity, each.kind, examples(each.ids, 3), each.detail) for each in rest[:ROWS_SHOWN]]
+        yield page.table(("Severity", "Finding", "Ids", "Detail"), rows, numeric=False)

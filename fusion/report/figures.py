@@ -1,0 +1,90 @@
+"""The report's figures."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fusion.uncertain.quality import confidence_bins
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#8a93a3"
+AXIS_NAMES = {"redshift": "Redshift", "magnitude": "r (mag)", "size": "Petrosian radius (pixels)"}
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 28 else name[:27] + "…"
+
+
+def confusion(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
+    """Draw how each true class was predicted, as counts coloured by their share of the row."""
+    counts = (
+        pd.crosstab(table["label"], table["predicted"]).reindex(index=classes, columns=classes, fill_value=0).to_numpy()
+    )
+    shares, side = counts / counts.sum(axis=1, keepdims=True).clip(1), min(3.2 + 0.36 * len(classes), 12)
+    figure = Figure(figsize=(side + 0.6, side - 0.4), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    names, ticks, size = [_short(name) for name in classes], range(len(classes)), min(9, 300 / len(classes))
+    axes.set_xticks(ticks, names, rotation=40, ha="right", rotation_mode="anchor", fontsize=size, parse_math=False)
+    axes.set_yticks(ticks, names, fontsize=size, parse_math=False)
+    axes.set(xlabel="Predicted", ylabel="Label")
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=size)
+    return figure
+
+
+def reliability(table: pd.DataFrame, summary: Mapping[str, Any]) -> Figure:
+    """Draw accuracy against confidence, risk against coverage, and the entropy of right and wrong answers."""
+    figure = Figure(figsize=(11, 3.5), layout="constrained")
+    calibration, risk, entropy = figure.subplots(1, 3)
+    correct = table["label"] == table["predicted"]
+    bins = table.assign(correct=correct).groupby(confidence_bins(table["confidence"].to_numpy()))
+    accuracy, count = bins["correct"].mean(), bins.size()
+    # Wilson's interval, which stays honest in bins of a few galaxies.
+    centre = (accuracy * count + 1.92) / (count + 3.84)
+    half = 1.96 * np.sqrt(accuracy * (1 - accuracy) * count + 0.96) / (count + 3.84)
+    calibration.plot([0, 1], [0, 1], "--", color=GREY)
+    calibration.vlines(bins["confidence"].mean(), centre - half, centre + half, color=BLUE)
+    calibration.plot(bins["confidence"].mean(), accuracy, "o", color=BLUE)
+    calibration.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.02), ylim=(-0.02, 1.02))
+    curve = summary["risk_against_coverage"]
+    risk.fill_between(curve["kept"], curve["low"], curve["high"], color=BLUE, alpha=0.2, linewidth=0)
+    risk.plot(curve["kept"], curve["risk"], color=BLUE)
+    risk.set(xlabel="Share kept, most confident first", ylabel="Error rate", xlim=(0, 1), ylim=(0, None))
+    edges = np.linspace(0, max(table["entropy"].max(), 1e-3), 21)
+    for rows, name, colour in ((correct, "Correct", BLUE), (~correct, "Wrong", ORANGE)):
+        entropy.hist(table.loc[rows, "entropy"], edges, histtype="step", linewidth=1.8, color=colour, label=name)
+    entropy.set(xlabel="Predictive entropy (nats)", ylabel="Galaxies")
+    entropy.legend(frameon=False)
+    return figure
+
+
+def trends(against: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
+    """Draw accuracy and set coverage in quartiles of each quantity."""
+    figure = Figure(figsize=(3.7 * len(against), 3.2), layout="constrained")
+    panels = figure.subplots(1, len(against), sharey=True, squeeze=False)[0]
+    for axes, (name, bins) in zip(panels, against.items(), strict=True):
+        medians = [each["median"] for each in bins]
+        for score, label, colour in (("accuracy", "Accuracy", BLUE), ("coverage", "Set coverage", ORANGE)):
+            low, high = np.transpose([each[f"{score}_interval"] for each in bins])
+            axes.fill_between(medians, low, high, color=colour, alpha=0.18, linewidth=0)
+            axes.plot(medians, [each[score] for each in bins], "o-", color=colour, label=label)
+        axes.set_xlabel(AXIS_NAMES[name])
+    panels[0].legend(frameon=False)
+    return figure
+
+
+def ablation(variants: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """Draw each variant's balanced accuracy with its interval."""
+    figure = Figure(figsize=(8.5, 0.9 + 0.32 * len(variants)), layout="constrained")
+    axes, places = figure.subplots(), np.arange(len(variants))
+    low, high = np.transpose([scores["balanced_accuracy_interval"] for scores in variants.values()])
+    axes.hlines(places, low, high, color=BLUE)
+    axes.plot([scores["balanced_accuracy"] for scores in variants.values()], places, "o", color=BLUE)
+    axes.set_yticks(places, list(variants))
+    axes.set(xlabel="Balanced accuracy", xlim=(0, 1.01), ylim=(len(variants) - 0.5, -0.5))
+    axes.grid(axis="x", color="#e3e7ee")
+    return figure

@@ -1,0 +1,110 @@
+"""Sections as plain data, kept in the work folder, and the self-contained page made from them."""
+
+import base64
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+from PIL import Image
+
+from fusion.data.arrays import ByteArray
+from fusion.data.stores import atomic_path, read_json, write_json
+from fusion.data.workdir import Workdir
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Item = dict[str, Any]
+SECTIONS = ("scores", "uncertainty", "audit", "ablation", "morphometry", "methods")
+THUMBNAIL_SIDE = 168
+
+
+def text(words: str) -> Item:
+    """A paragraph."""
+    return {"kind": "text", "words": words}
+
+
+def heading(words: str) -> Item:
+    """A heading inside a section."""
+    return {"kind": "heading", "words": words}
+
+
+def banner(level: str, words: str) -> Item:
+    """A statement that must not be missed. ``level`` is a verdict."""
+    return {"kind": "banner", "level": level, "words": words}
+
+
+def tiles(values: Iterable[tuple[str, str, str]]) -> Item:
+    """Headline figures, each a name, a value and a remark."""
+    return {"kind": "tiles", "tiles": list(values)}
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = True) -> Item:
+    """A table, whose columns after the first are right-aligned if ``numeric``."""
+    return {"kind": "table", "columns": columns, "rows": [list(map(str, row)) for row in rows], "numeric": numeric}
+
+
+def figure(drawn: "Figure", caption: str) -> Item:
+    """A figure as an embedded PNG."""
+    stream = io.BytesIO()
+    drawn.savefig(stream, format="png", dpi=110, metadata={"Software": None})
+    return {"kind": "figure", "png": base64.b64encode(stream.getvalue()).decode(), "words": caption}
+
+
+def gallery(cards: Iterable[tuple[Sequence[ByteArray | None], Sequence[str]]]) -> Item:
+    """Cards of cutouts side by side over lines of text. None stands for a cutout that is not at hand."""
+
+    def jpeg(pixels: ByteArray) -> str:
+        stream, picture = io.BytesIO(), Image.fromarray(pixels)
+        picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+        picture.save(stream, "JPEG", quality=88)
+        return base64.b64encode(stream.getvalue()).decode()
+
+    return {
+        "kind": "gallery",
+        "cards": [
+            {"jpegs": [jpeg(each) for each in images if each is not None], "lines": lines} for images, lines in cards
+        ],
+    }
+
+
+def number(value: float | None, sign: str = "") -> str:
+    """Write a score to three decimals, or a dash if it is undefined."""
+    return "–" if value is None or math.isnan(value) else f"{value:{sign}.3f}"
+
+
+def interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
+    """Write the interval that stands beside a score."""
+    low, high = scores[f"{name}_interval"]
+    return f"{number(low, sign)} to {number(high, sign)}"
+
+
+def with_interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
+    """Write a score and its interval."""
+    return f"{number(scores[name], sign)} ({interval(scores, name, sign)})"
+
+
+def warnings_for(marks: Mapping[str, Any]) -> list[Item]:
+    """Return the banners that go wherever a score is shown."""
+    items = []
+    if marks["simulated"]:
+        items.append(banner("unverifiable", "Simulated galaxies: these figures say nothing about real ones."))
+    if marks["leakage"] == "leak":
+        items.append(banner("leak", "Leaking: held-out galaxies shaped this model. Do not publish these scores."))
+    if marks["leakage"] == "unverifiable":
+        items.append(banner("unverifiable", f"Unverifiable: {marks['doubt']}, so leakage cannot be ruled out."))
+    return items
+
+
+def write_sections(folder: Workdir, sections: Mapping[str, tuple[str, Sequence[Item]]]) -> None:
+    """Store sections, each a title and its items, and write ``report.html`` from all that the folder has."""
+    for name, (title, items) in sections.items():
+        write_json({"name": name, "title": title, "content": items}, folder / ".report" / f"{name}.json")
+    stored = [read_json(path) for name in SECTIONS if (path := folder / ".report" / f"{name}.json").exists()]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fusion.report", "."), autoescape=True, trim_blocks=True
+    )
+    with atomic_path(folder / "report.html") as partial:
+        partial.write_text(environment.get_template("report.html").render(sections=stored), encoding="utf-8")

@@ -1,0 +1,114 @@
+"""Uncertainties for every held-out galaxy of a work folder, and how well they hold."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fusion.data.errors import require_range
+from fusion.data.stores import FORMAT_VERSION, atomic_path, write_json, write_parquet
+from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.model.classifier import Classifier
+from fusion.model.job import Job
+from fusion.model.rows import Inputs
+from fusion.model.sampling import PASSES
+from fusion.model.saved import SavedModel
+from fusion.report.results import write_result_sections
+from fusion.uncertain.measures import describe
+from fusion.uncertain.quality import Outcomes
+
+COVARIATES = {"magnitude": ("colours", "mag_r"), "size": ("morphometry", "rpetro_circ")}
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """A ``table`` with a row a held-out galaxy, the ``summary`` of scores, and the ``passes`` behind them."""
+
+    table: pd.DataFrame
+    summary: dict[str, Any]
+    passes: xr.Dataset
+
+
+def estimate_uncertainty(
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    passes: int = PASSES,
+    coverage: float = 0.9,
+    by_class: bool = False,
+    seed: int = 0,
+) -> Uncertainty:
+    """Write ``uncertainty.parquet``, ``uncertainty.json``, ``uncertainty.zarr`` and ``report.html``.
+
+    The galaxies are the test part, or after cross-validation all of them, each from the model that held it out.
+    Sets hold the true class with probability ``coverage``, over all galaxies or ``by_class`` within each.
+    """
+    require_range("passes", passes, 2, 1000)
+    with open_workdir(workdir, create=False) as folder:
+        model = SavedModel.open(folder / "model")
+        job = Job.of_model(folder, model)
+        folds = model.galaxies().query("fold >= 0")["fold"]
+        rows, classes = job.rows(folds.index, model.classes), model.classes
+        sampled = np.empty((passes, len(rows), len(classes)), np.float32)
+        sets, novelty = np.empty(sampled.shape[1:], bool), np.full(len(rows), np.nan)
+        for fold, members in folds.groupby(folds).indices.items():
+            classifier = Classifier.read(model.weights(fold), model.record["widths"])
+            sampled[:, members] = classifier.sample(rows[members].inputs, passes, seed)
+            sets[members] = classifier.calibration.sets(sampled[:, members].mean(axis=0), coverage, by_class)
+            if classifier.novelty:
+                novelty[members] = classifier.novelty(rows.inputs["image"][members])
+
+        marks = {name: model.record[name] for name in ("leakage", "doubt", "simulated")}
+        settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
+        labels = job.sample.roster.loc[folds.index, "label"]
+        table = pd.concat([labels.reset_index(), describe(sampled, sets, classes)], axis=1).assign(
+            novelty=novelty,
+            unlike_training=novelty > 1,
+            modalities=_modalities(rows.inputs),
+            fold=folds.to_numpy(),
+            leakage=marks["leakage"],
+        )
+        outcomes = Outcomes.of(sampled.mean(axis=0, dtype=float), table["entropy"].to_numpy(), sets, rows.codes)
+        covariates = {"redshift": job.sample.roster["redshift"]} | {
+            name: job.tables[source][column] for name, (source, column) in COVARIATES.items() if source in job.tables
+        }
+        summary = {
+            **marks,
+            **settings,
+            **outcomes.summary(np.arange(len(rows)), ranking=True),
+            "calibration": model.record["calibration"],
+            "unlike_training": int(table["unlike_training"].sum()),
+            "risk_against_coverage": outcomes.risk_against_coverage(),
+            "classes": outcomes.by_group(table["label"]),
+            "modalities": outcomes.by_group(table["modalities"]),
+            "against": {
+                name: outcomes.against(values.reindex(folds.index).to_numpy(float))
+                for name, values in covariates.items()
+            },
+        }
+        dataset = xr.Dataset(
+            {
+                "probability": (("galaxy", "pass", "class"), sampled.swapaxes(0, 1)),
+                "label": ("galaxy", labels.to_numpy(object)),
+            },
+            coords={
+                "galaxy": folds.index.to_numpy(object),
+                "pass": np.arange(passes),
+                "class": np.array(classes, object),
+            },
+            attrs={"format_version": FORMAT_VERSION, **marks, **settings},
+        )
+        with atomic_path(folder / "uncertainty.zarr") as partial:
+            dataset.to_zarr(partial, zarr_format=2)
+        write_parquet(table, folder / "uncertainty.parquet", marks | settings)
+        write_json(summary, folder / "uncertainty.json")
+        write_result_sections(job, model, table, summary)
+    return Uncertainty(table, summary, dataset)
+
+
+def _modalities(inputs: Inputs) -> list[str]:
+    """Name the modalities of which each galaxy has at least one value."""
+    present = np.transpose([np.isfinite(values).any(axis=1) for values in inputs.values()])
+    return [" + ".join(name for name, has in zip(inputs, row, strict=True) if has) or "none" for row in present]

@@ -1,0 +1,116 @@
+"""How well probabilities and sets hold on labelled galaxies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.data.scores import bootstrap
+
+ECE_BINS = 10
+COVARIATE_BINS = 4
+RESAMPLES = 200
+
+
+def confidence_bins(confidence: FloatArray) -> IntArray:
+    """Return which of `ECE_BINS` equal bins from 0 to 1 each confidence is in."""
+    return np.minimum((confidence * ECE_BINS).astype(int), ECE_BINS - 1)
+
+
+def calibration_error(confidence: FloatArray, correct: BoolArray) -> float:
+    """Return the ECE: the mean over galaxies of the gap between accuracy and confidence in their bin."""
+    return float(np.abs(np.bincount(confidence_bins(confidence), correct - confidence)).sum() / len(correct))
+
+
+def error_auroc(uncertainty: FloatArray, correct: BoolArray) -> float:
+    """Return the chance that an error is more uncertain than a correct answer, NaN unless there are both."""
+    right, wrong = np.sort(uncertainty[correct]), uncertainty[~correct]
+    if not (len(right) and len(wrong)):
+        return np.nan
+    below = np.searchsorted(right, wrong, "left") + np.searchsorted(right, wrong, "right")
+    return float(below.mean() / 2 / len(right))
+
+
+def risk_curve(confidence: FloatArray, correct: BoolArray) -> FloatArray:
+    """Return the error rate among the 1, 2, … most confident galaxies."""
+    return np.cumsum(~correct[np.argsort(-confidence, kind="stable")]) / np.arange(1, len(correct) + 1)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What each held-out galaxy contributes to the scores."""
+
+    correct: BoolArray
+    confidence: FloatArray
+    entropy: FloatArray
+    log_loss: FloatArray
+    brier: FloatArray
+    covered: BoolArray
+    set_size: IntArray
+
+    @classmethod
+    def of(cls, probabilities: FloatArray, entropy: FloatArray, sets: BoolArray, codes: IntArray) -> "Outcomes":
+        """Compare predictions with the true classes."""
+        truth = np.eye(probabilities.shape[1], dtype=bool)[codes]
+        return cls(
+            correct=probabilities.argmax(axis=1) == codes,
+            confidence=probabilities.max(axis=1),
+            entropy=entropy,
+            log_loss=-np.log(np.maximum(probabilities[truth], 1e-12)),
+            brier=((probabilities - truth) ** 2).sum(axis=1),
+            covered=sets[truth],
+            set_size=sets.sum(axis=1),
+        )
+
+    def summary(self, rows: IntArray, ranking: bool = False) -> dict[str, Any]:
+        """Return each score on some rows, with its 95% bootstrap interval; with ``ranking``, those of errors too."""
+        statistics: dict[str, Callable[[IntArray], float]] = {
+            "accuracy": lambda at: self.correct[at].mean(),
+            "ece": lambda at: calibration_error(self.confidence[at], self.correct[at]),
+            "nll": lambda at: self.log_loss[at].mean(),
+            "brier": lambda at: self.brier[at].mean(),
+            "coverage": lambda at: self.covered[at].mean(),
+            "set_size": lambda at: self.set_size[at].mean(),
+            "aurc": lambda at: risk_curve(self.confidence[at], self.correct[at]).mean(),
+        }
+        if ranking:
+            statistics["auroc_confidence"] = lambda at: error_auroc(-self.confidence[at], self.correct[at])
+            statistics["auroc_entropy"] = lambda at: error_auroc(self.entropy[at], self.correct[at])
+
+        def all_of(drawn: IntArray) -> FloatArray:
+            return np.array([statistic(rows[drawn]) for statistic in statistics.values()])
+
+        values, intervals = all_of(np.arange(len(rows))), np.transpose(bootstrap(all_of, len(rows), RESAMPLES))
+        result: dict[str, Any] = {"galaxies": len(rows)}
+        for name, value, interval in zip(statistics, values, intervals, strict=True):
+            result |= {name: float(value), f"{name}_interval": interval.tolist()}
+        return result
+
+    def by_group(self, names: pd.Series) -> dict[str, dict[str, Any]]:
+        """Return a summary for each value of a Series with a row a galaxy."""
+        return {str(name): self.summary(rows) for name, rows in names.groupby(names, observed=True).indices.items()}
+
+    def against(self, values: FloatArray) -> list[dict[str, Any]]:
+        """Return a summary for each quartile of a quantity, with its ``low``, ``median`` and ``high`` values."""
+        known = np.flatnonzero(np.isfinite(values))
+        if len(known) < 5 * COVARIATE_BINS:
+            return []
+        bins = np.array_split(known[np.argsort(values[known], kind="stable")], COVARIATE_BINS)
+        return [
+            {"low": values[rows[0]], "median": np.median(values[rows]), "high": values[rows[-1]], **self.summary(rows)}
+            for rows in bins
+        ]
+
+    def risk_against_coverage(self) -> dict[str, Any]:
+        """Return the error rate when only a most confident share of the galaxies is kept, with 95% intervals."""
+        count, shares = len(self.correct), np.arange(1, 21) / 20
+        last_kept = np.ceil(shares * count).astype(int).clip(1, count) - 1
+
+        def risks(rows: IntArray) -> FloatArray:
+            return risk_curve(self.confidence[rows], self.correct[rows])[last_kept]
+
+        low, high = bootstrap(risks, count, RESAMPLES)
+        return {"kept": shares.tolist(), "risk": risks(np.arange(count)).tolist(), "low": low, "high": high}
