@@ -29,6 +29,8 @@ _MIN_PEAK = 0.33
 _CHANCE_SPREAD = 2.5
 _MIN_EVIDENCE = 1.9
 _MAX_SHIFT = 0.1  # of the side; cutouts further apart are centred on neighbours, not on one galaxy
+_MAX_SHIFT_IF_CENTRED = 0.05  # when both have a source of their own in the middle, as a merger's two members do
+_CENTRED = 1.5  # thumbnail pixels
 _BLANK_RANGE = 2.5  # grey levels
 _SMALL_GROUP = 8
 _BATCH = 64
@@ -104,8 +106,7 @@ def _copy(first: int, second: int, score: float, pose: Pose) -> Copy:
 
 
 def _shift(pose: Pose) -> float:
-    middle = complex(describe.MIDDLE, describe.MIDDLE)
-    return abs(pose.apply(middle) - middle) / (SIDE * max(abs(pose.turn), 1))
+    return abs(pose.apply(describe.CENTRE) - describe.CENTRE) / (SIDE * max(abs(pose.turn), 1))
 
 
 class _Match(NamedTuple):
@@ -129,6 +130,8 @@ class _Search:
         self.tried: set[tuple[int, int]] = set()
 
         anchors = [describe.anchors(thumbnail(record)) for record in records]
+        # The frame's exact centre is listed as a last resort, whether or not a source lies there.
+        self.centred = [any(0 < abs(point - describe.CENTRE) < _CENTRED for point in points) for points in anchors]
         self.anchor = [point for points in anchors for point in points]
         self.image = np.repeat(np.arange(len(records)), [len(points) for points in anchors])
         # Real and imaginary parts in half precision, because this is the largest array.
@@ -212,6 +215,7 @@ class _Search:
                 continue
             guess = Pose(self.anchor[a], self.anchor[b], turn, flip)
             correlation, spread, pose = compare(thumbnail(self.records[i]), thumbnail(self.records[j]), guess)
-            if correlation * max(spread - _CHANCE_SPREAD, 0) > _MIN_EVIDENCE and _shift(pose) < _MAX_SHIFT:
+            max_shift = _MAX_SHIFT_IF_CENTRED if self.centred[i] and self.centred[j] else _MAX_SHIFT
+            if correlation * max(spread - _CHANCE_SPREAD, 0) > _MIN_EVIDENCE and _shift(pose) < max_shift:
                 self.matches[i, j] = _Match(i, j, correlation, pose)
                 self.groups.merge(i, j)

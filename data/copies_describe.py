@@ -13,7 +13,8 @@ from fusion.data.fingerprint import SIDE
 
 Floats = NDArray[np.float32]
 
-MIDDLE = (SIDE - 1) / 2
+_MIDDLE = (SIDE - 1) / 2
+CENTRE = complex(_MIDDLE, _MIDDLE)
 ANGLES = 96
 RINGS = 32
 STEP = 2 * np.pi / ANGLES  # between angles in radians, and between rings in log radius
@@ -27,11 +28,11 @@ _FAINTEST_DETAIL = 1.5  # grey levels; what is fainter counts for less, since a 
 BLACK = 0.5  # grey levels above the darkest pixel
 _ANCHOR_REACH = 11
 
-_RADII = (MIDDLE - 1.5) * np.exp(STEP * np.arange(1 - RINGS, 1))
+_RADII = (_MIDDLE - 1.5) * np.exp(STEP * np.arange(1 - RINGS, 1))
 _RING_POINTS = (_RADII[:, None] * np.exp(1j * STEP * np.arange(ANGLES))).astype(np.complex64)
 # A zoom moves rings off either end of the map, so the ends count for less.
 _RING_WEIGHTS = (np.interp(np.arange(RINGS), [-1, 3, RINGS - 8, RINGS], [0, 1, 1, 0]) * _RADII**0.3).astype(np.float32)
-_DISTANCE = np.hypot(*(np.mgrid[:SIDE, :SIDE] - MIDDLE))
+_DISTANCE = np.hypot(*(np.mgrid[:SIDE, :SIDE] - _MIDDLE))
 _INNER = np.flatnonzero(_DISTANCE < 0.31 * SIDE)
 _NEAR_MIDDLE = np.flatnonzero(_DISTANCE < _ANCHOR_REACH)
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
@@ -77,8 +78,7 @@ def anchors(grey: Floats) -> list[complex]:
     for point in _peaks(_blur(grey, 1.1), 3) + _peaks(_blur(grey, 3.0), 1):
         if all(abs(point - other) > 0.5 for other in found):
             found.append(point)
-    middle = complex(MIDDLE, MIDDLE)
-    return found if len(found) == 1 else [*found, middle]
+    return found if len(found) == 1 else [*found, CENTRE]
 
 
 def log_polar(image: Floats, anchor: complex) -> Floats:

@@ -93,6 +93,15 @@ def test_a_cutout_centred_on_a_neighbour_is_not_a_copy():
     assert pairs([field[32:288, 14:270], field[32:288, 50:306]]) == []
 
 
+def test_cutouts_centred_on_the_two_members_of_a_close_pair_are_not_copies():
+    field = galaxy(0, "sky", 320)
+    rows, columns = np.mgrid[:320, :320] - 159.5
+    light = sum(150 * np.exp(-(rows**2 + (columns - x) ** 2) / 40) for x in (-10, 10))
+    field = cv2.add(field, np.repeat(light[..., None], 3, axis=2).astype(np.uint8))
+    on_one, on_the_other, shifted = field[32:288, 22:278], field[32:288, 42:298], field[32:288, 2:258]
+    assert pairs([on_one], [on_the_other, shifted]) == [(0, 1)]
+
+
 def test_too_few_images_give_no_pairs():
     one = [galaxy(0)]
     assert pairs([]) == pairs(one) == pairs(one, []) == pairs([], one) == pairs([], []) == []
