@@ -21,7 +21,7 @@ for command in (
     *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
     *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, conclude.predict),
 ):
-    app.command()(command)  # type: ignore[type-var]
+    app.command()(command)
 
 
 @app.callback()

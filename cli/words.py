@@ -55,13 +55,12 @@ def say_colours(colours: "Colours", workdir: Path) -> None:
     """Report a match with photometry."""
     known, used = colours.table.count(), colours.conventions
     how = f"within {used['match_radius_arcsec']:g}″" if used["match"] == "sky" else "by id"
-    echo(
-        f"Colours: matched {colours.matched:,} of {len(colours.table):,} galaxies {how}, in {workdir / 'colours.parquet'}."
-    )
+    path = workdir / "colours.parquet"
+    echo(f"Colours: matched {colours.matched:,} of {len(colours.table):,} galaxies {how}, in {path}.")
     echo(f"  g−r for {known['g_r']:,}, u−r for {known['u_r']:,}, Mr for {known['abs_mag_r']:,}.")
     echo(
-        f"  Magnitudes: {used['magnitude_type']} ({', '.join(used['columns'].values())}); extinction: {used['extinction']}; "
-        f"K-correction: {used['k_correction']}; cosmology: {used['cosmology']}."
+        f"  Magnitudes: {used['magnitude_type']} ({', '.join(used['columns'].values())}); "
+        f"extinction: {used['extinction']}; K-correction: {used['k_correction']}; cosmology: {used['cosmology']}."
     )
 
 
@@ -69,7 +68,8 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
     """Report a trained model's scores."""
     where = f"out of fold ({metrics['folds']} folds)" if metrics["folds"] else "in the test part"
     echo(
-        f"Model: {' + '.join(metrics['modalities'])}, in {workdir / 'model'}. On {metrics['galaxies']:,} galaxies {where}:"
+        f"Model: {' + '.join(metrics['modalities'])}, in {workdir / 'model'}. "
+        f"On {metrics['galaxies']:,} galaxies {where}:"
     )
     echo(f"  balanced accuracy {score(metrics, 'balanced_accuracy')}, accuracy {score(metrics, 'accuracy')}")
     for role, scores in metrics.get("by_exposure", {}).items():
@@ -104,8 +104,10 @@ def say_uncertainty(result: "Uncertainty", workdir: Path) -> None:
     echo(f"Uncertainty: {summary['galaxies']:,} held-out galaxies, in {workdir / 'uncertainty.parquet'}.")
     echo(f"  ECE {score(summary, 'ece')}, NLL {score(summary, 'nll')}, Brier {score(summary, 'brier')}")
     echo(
-        f"  {summary['coverage_asked']:.0%} sets cover {score(summary, 'coverage')}, with {summary['set_size']:.2f} classes on average"
+        f"  {summary['coverage_asked']:.0%} sets cover {score(summary, 'coverage')}, "
+        f"with {summary['set_size']:.2f} classes on average"
     )
     echo(
-        f"  Errors are found with an AUROC of {score(summary, 'auroc_confidence')} by confidence, {score(summary, 'auroc_entropy')} by entropy"
+        f"  Errors are found with an AUROC of {score(summary, 'auroc_confidence')} by confidence, "
+        f"{score(summary, 'auroc_entropy')} by entropy"
     )

@@ -51,8 +51,8 @@ def absolute_magnitude(apparent_mag: FloatArray, redshift: FloatArray) -> FloatA
     """Return m minus the Planck 2018 distance modulus, NaN where the redshift is missing or gives no distance."""
     from astropy.cosmology import Planck18
 
-    # Each modulus is a numerical integral, and what is left of it after 5 log z interpolates to 1e-4 mag.
-    grid = np.linspace(*np.log10(REDSHIFT_RANGE), 256)
+    # Each modulus is a numerical integral, and interpolating it in log z is good to 1e-4 mag.
+    grid = np.log10(np.geomspace(*REDSHIFT_RANGE, 256))
     usable = np.where((redshift >= REDSHIFT_RANGE[0]) & (redshift <= REDSHIFT_RANGE[1]), redshift, np.nan)
     return apparent_mag - np.interp(np.log10(usable), grid, Planck18.distmod(10**grid).value)
 

@@ -10,13 +10,13 @@ from fusion.data.arrays import BoolArray, FloatArray, IntArray
 RESAMPLES = 500
 
 
-def bootstrap(statistic: Callable[[IntArray], Any], count: int, resamples: int = RESAMPLES) -> list[Any]:
+def bootstrap(statistic: Callable[[IntArray], Any], count: int) -> list[Any]:
     """Return the ends of the central 95% of a statistic of row numbers, over seeded resamplings of ``count`` rows.
 
     The statistic may be an array. Resamplings in which it is NaN are ignored.
     """
     rng = np.random.default_rng(0)
-    values = np.array([statistic(rng.integers(count, size=count)) for _ in range(resamples)])
+    values = np.array([statistic(rng.integers(count, size=count)) for _ in range(RESAMPLES)])
     undefined = np.isnan(values).all(axis=0)
     return np.where(undefined, np.nan, np.nanquantile(np.where(undefined, 0, values), [0.025, 0.975], axis=0)).tolist()
 

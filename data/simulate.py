@@ -98,7 +98,7 @@ def simulate_galaxy(kind: str, rng: np.random.Generator, size: int = 256, *, noi
     elif kind == "merger":
         flux += total * _merger(rng, size, radius)
     elif kind != "sky":
-        flux += total * _galaxy(rng, kind, size, *rng.normal(0, 0.7, 2), radius)
+        flux += total * _galaxy(rng, kind, size, rng.normal(0, 0.7), rng.normal(0, 0.7), radius)
     g_r = float(-2.5 * np.log10((flux[..., 2].sum() + 1e-6) / (flux[..., 1].sum() + 1e-6))) + rng.normal(0, 0.04)
     for row, column in rng.integers(0, size, (rng.poisson(10), 2)):
         if np.hypot(row - size / 2, column - size / 2) > 0.12 * size:

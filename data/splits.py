@@ -107,7 +107,7 @@ def leak_free(split: pd.Series, groups: pd.Series, labels: pd.Series, latest: pd
     """
     place = {part: index for index, part in enumerate(PARTS)}
     rows = pd.DataFrame({"part": split.map(place), "group": groups[split.index], "label": labels[split.index]})
-    limit = latest.map(place).groupby(groups[latest.index].to_numpy()).min()
+    limit = latest.map(place).astype(int).groupby(groups[latest.index].to_numpy()).min()
     whole = rows.groupby("group").agg(part=("part", "min"), label=("label", "first"), size=("part", "size"))
     whole["limit"] = limit.reindex(whole.index, fill_value=2)
     whole["part"] = np.minimum(whole["part"], whole["limit"])

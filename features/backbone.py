@@ -26,7 +26,7 @@ RELEASED_WEIGHTS = {
 
 @dataclass(frozen=True)
 class Backbone:
-    """The ``family`` ("dinov2", "timm" or "simple-cnn") and ``config`` build the network that ``folder`` has weights for.
+    """The ``family`` ("dinov2", "timm" or "simple-cnn") and ``config`` build the network for ``folder``'s weights.
 
     ``readout`` is set for a backbone trained here, which must be read the way it was trained.
     """

@@ -94,13 +94,13 @@ class TimmEncoder(Encoder):
 
 
 def simple_cnn() -> nn.Module:
-    """Return the baseline network: stages of 32, 64, 128 and 256 channels that each halve the image."""
+    """Return the baseline network: stages of 32, 64, 128 and 256 channels, 651k parameters in all."""
     layers: list[nn.Module] = []
-    for wide_in, wide in itertools.pairwise((3, 32, 64, 128, 256)):
-        layers += [nn.Conv2d(wide_in, wide, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(wide), nn.ReLU(True)]
-        if wide == 128:
-            layers += [nn.Conv2d(wide, wide, 3, padding=1, bias=False), nn.BatchNorm2d(wide), nn.ReLU(True)]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 256), nn.ReLU())
+    for narrow, wide in itertools.pairwise((3, 32, 64, 128, 256)):
+        convolution = nn.Conv2d(narrow, wide, 3, stride=2 if narrow == 3 else 1, padding=1, bias=False)
+        layers += [convolution, nn.MaxPool2d(2), nn.BatchNorm2d(wide), nn.ReLU()]
+    hidden = nn.Linear(256, 512), nn.ReLU(), nn.Linear(512, 256), nn.ReLU()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), *hidden)
 
 
 def build_encoder(
@@ -117,7 +117,7 @@ def build_encoder(
     encoder = Encoder(simple_cnn(), readout) if family == "simple-cnn" else _timm_encoder(config, readout)
     if state:
         encoder.network.load_state_dict(state)
-    return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return encoder.to(memory_format=torch.channels_last)
 
 
 def _timm_encoder(config: Mapping[str, Any], readout: ReadOut, folder: str | None = None) -> Encoder:

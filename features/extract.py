@@ -39,7 +39,7 @@ def extract_features(
     """Embed every galaxy of a source and write ``features.zarr``.
 
     ``pooling`` is "centre" or "cls"; left out, it is "centre", or whatever a fine-tuned backbone was trained through.
-    ``views`` averages over that many of the eight flips and quarter turns. ``greyscale`` hides colour from the backbone.
+    ``views`` averages over that many of the eight flips and quarter turns. ``greyscale`` hides colour.
     """
     from fusion.features.embedding import Embedder
 

@@ -19,6 +19,7 @@ from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
 from fusion.model.classifier import Classifier
 from fusion.model.job import table_inputs
+from fusion.model.novelty import looks
 from fusion.model.sampling import PASSES
 from fusion.model.saved import SavedModel
 from fusion.morphometry.batch import measure_galaxies
@@ -93,11 +94,11 @@ def predict(
     inputs = {name: values[good] for name, values in inputs.items()}
     sampled = classifier.sample(inputs, passes, seed, shares)
     sets = classifier.calibration.sets(sampled.mean(axis=0), coverage, by_class, shares)
-    novelty = classifier.novelty(inputs["image"]) if classifier.novelty else np.full(good.sum(), np.nan)
-    unlike = novelty > 1
+    novelty = classifier.unlike(inputs, looks(roster.loc[good, "fingerprint"]))
+    unlike = novelty.pop("unlike_training").to_numpy()
     sampled[:, unlike] = TRUST_WHEN_UNLIKE * sampled[:, unlike] + (1 - TRUST_WHEN_UNLIKE) / len(classes)
     sets[unlike] = True
-    found = describe(sampled, sets, classes).assign(novelty=novelty).set_axis(ids[good]).reindex(ids)
+    found = describe(sampled, sets, classes).join(novelty).set_axis(ids[good]).reindex(ids)
     found["prediction_set"] = [names if isinstance(names, list) else [] for names in found["prediction_set"]]
     flags = {
         "in_training": ids.isin(saved.provenance().recognise(roster, opened.path, cache).index),
@@ -105,7 +106,12 @@ def predict(
         "leakage": saved.record["leakage"],
         "failure": failures,
     }
-    parts = [opened.table[["ra", "dec"]], found.fillna({"predicted": ""}), tables["morphometry"], tables["colours"]]
+    parts = [
+        opened.table[["ra", "dec"]],
+        found.fillna({"predicted": "", "unlike_reason": ""}),
+        tables["morphometry"],
+        tables["colours"],
+    ]
     table = pd.concat(parts, axis=1).assign(**flags).rename_axis("id").reset_index()
     table.attrs = {
         **{name: saved.record[name] for name in ("classes", "leakage", "doubt")},
@@ -125,10 +131,11 @@ def _colours(
         return pd.DataFrame(np.nan, source.table.index, list(COLOURS))
     theirs = trained["conventions"] if trained else {}
     colours = match_colours(source, photometry, radius_arcsec=theirs.get("match_radius_arcsec") or MATCH_RADIUS_ARCSEC)
+    where = "the photometry" if isinstance(photometry, pd.DataFrame) else photometry
     for name in CONVENTIONS:
         if trained and colours.conventions[name] != theirs[name]:
             raise FusionError(
-                f"{'the photometry' if isinstance(photometry, pd.DataFrame) else photometry}: its {name.replace('_', ' ')} "
+                f"{where}: its {name.replace('_', ' ')} "
                 f"is {colours.conventions[name]!r}, but the model was trained on {theirs[name]!r}. "
                 "Give photometry of that kind, or leave --photometry out."
             )

@@ -103,7 +103,7 @@ def audit_leakage(
             test_seen_through_twins=int(exposed["through_twin"].sum()),
             overlap=None if case.finetune_split is None else overlap.overlap_counts(case.finetune_split, case.split),
             shortcuts=tests,
-            leak_free_split=mended and str(mended),
+            leak_free_split=str(mended) if mended else None,
             failures=roster.loc[roster["failure"] != "", "failure"].to_dict(),
             findings=findings,
         )

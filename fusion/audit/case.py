@@ -98,7 +98,7 @@ def splits_case(
         for part, role in ROLE_OF_PART.items():
             provenance = provenance.adding(roster.loc[earlier.index[earlier == part]], role, other.path)
         if not _comparable(roster, sample.roster):
-            doubt = "the two sources have neither positions nor images in common to compare, and ids mean nothing across them"
+            doubt = "ids mean nothing across sources, and these two do not both have positions or images"
             provenance = Provenance(provenance.galaxies, doubt)
         seen, earlier = sample.with_twins(provenance.recognise(sample.roster, opened.path, cache)), None
     subject = " against ".join(

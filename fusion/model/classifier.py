@@ -2,8 +2,10 @@
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
@@ -40,6 +42,13 @@ class Classifier:
         """Return calibrated probabilities shaped (passes, galaxies, classes)."""
         return self.calibration.probabilities(sample_logits(self.net, inputs, passes, seed), frequencies)
 
+    def unlike(self, inputs: Inputs, looks: FloatArray) -> pd.DataFrame:
+        """Tabulate each input's ``novelty``, whether it is ``unlike_training``, and if so the ``unlike_reason``."""
+        novelty, reasons = np.full(len(looks), np.nan), [""] * len(looks)
+        if self.novelty:
+            novelty, reasons = self.novelty(inputs["image"], looks)
+        return pd.DataFrame({"novelty": novelty, "unlike_training": novelty > 1, "unlike_reason": reasons})
+
     def write(self, path: Path) -> None:
         """Store every array in one safetensors file."""
         parts = {
@@ -55,12 +64,16 @@ class Classifier:
         """Read what `write` stored, for a net with these input widths."""
         try:
             with reading(path):
-                arrays = load_file(path)
+                arrays: dict[str, Any] = load_file(path)
                 calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
                 with torch.random.fork_rng(devices=[]):
                     net = FusionNet(widths, len(calibration.bias)).eval()
                 net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
-                novelty = Novelty(arrays["novelty.mean"], arrays["novelty.whitening"]) if "image" in widths else None
+                novelty = (
+                    Novelty(*(arrays[f"novelty.{field.name}"] for field in fields(Novelty)))
+                    if "image" in widths
+                    else None
+                )
         except SafetensorError as error:
             raise FusionError(f"{path}: damaged ({error}). Run `fusion train` again.") from error
         return cls(net, calibration, novelty)
@@ -113,7 +126,8 @@ def fit_classifier(
     if "image" in rows.inputs:
         embeddings = np.nan_to_num(rows.inputs["image"])
         distinct = np.unique(rows.groups[trained], return_index=True)[1]
-        novelty = Novelty.fit(embeddings[trained][distinct], embeddings[reserved])
+        usual = np.empty((0, 2)) if rows.looks is None else rows.looks[trained][distinct]
+        novelty = Novelty.fit(embeddings[trained][distinct], usual, embeddings[reserved])
     return Fit(Classifier(net, calibration, novelty), epochs, cross_fit, trained, selected, calibrated)
 
 

@@ -17,6 +17,7 @@ from fusion.data.stores import digest, file_digest, read_parquet
 from fusion.data.workdir import Workdir
 from fusion.features.backbone import GALAXIES
 from fusion.features.store import FEATURES, Features
+from fusion.model.novelty import looks
 from fusion.model.rows import MODALITIES, Inputs, Rows
 from fusion.model.saved import SavedModel
 from fusion.morphometry.result import STATISTICS
@@ -36,7 +37,7 @@ def table_inputs(table: pd.DataFrame, name: str, ids: pd.Index) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Job:
-    """``tables`` holds the morphometry and colours that are present, by id; ``about`` says how each modality was made."""
+    """``tables`` holds any morphometry and colours, by id; ``about`` says how each modality was made."""
 
     folder: Workdir
     sample: Sample
@@ -124,7 +125,12 @@ class Job:
     def rows(self, ids: pd.Index, classes: tuple[str, ...]) -> Rows:
         """Return some labelled galaxies as arrays."""
         codes = class_codes(self.sample.roster.loc[ids, "label"], classes)
-        return Rows(self.inputs(ids), codes, pd.factorize(self.sample.groups[ids])[0])
+        return Rows(
+            self.inputs(ids),
+            codes,
+            pd.factorize(self.sample.groups[ids])[0],
+            looks(self.sample.roster.loc[ids, "fingerprint"]),
+        )
 
     def digest(self, modalities: Iterable[str]) -> str:
         """Return a hash of the labels and of the named inputs."""

@@ -76,7 +76,8 @@ def _refusal(job: Job, galaxies: pd.DataFrame, parts: pd.Series, cv: int | None,
     workdir = shlex.quote(str(job.folder.path))
     if min((mended == "test").sum(), (mended == "val").sum()) < 2:
         source = shlex.quote(str(job.sample.source.path))
-        mend = f"The backbone has seen nearly every galaxy. Use a frozen one:\n  fusion extract-features {source} -w {workdir}"
+        mend = "The backbone has seen nearly every galaxy. Use a frozen one:\n"
+        mend += f"  fusion extract-features {source} -w {workdir}"
     else:
         mend = f"Use a split that does not leak:\n  fusion {command} --split {shlex.quote(str(path))} -w {workdir}"
     return f"leakage: {cause}, so no score is given.\n{mend}"

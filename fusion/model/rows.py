@@ -1,7 +1,7 @@
 """Labelled galaxies as arrays. Ids, file names and positions never get this far."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,21 +14,26 @@ Inputs = Mapping[str, FloatArray]
 
 @dataclass(frozen=True)
 class Rows:
-    """``inputs``, class ``codes`` and the ``groups`` of rows that are one galaxy."""
+    """``inputs``, class ``codes`` and the ``groups`` of rows that are one galaxy.
+
+    ``looks`` serves only to recognise inputs unlike these, and is None where there are no cutouts.
+    """
 
     inputs: Inputs
     codes: IntArray
     groups: IntArray
+    looks: FloatArray | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: BoolArray | IntArray) -> "Rows":
-        return Rows({name: values[rows] for name, values in self.inputs.items()}, self.codes[rows], self.groups[rows])
+        inputs = {name: values[rows] for name, values in self.inputs.items()}
+        return Rows(inputs, self.codes[rows], self.groups[rows], None if self.looks is None else self.looks[rows])
 
     def only(self, modalities: Iterable[str]) -> "Rows":
         """Return these galaxies with some of their modalities."""
-        return Rows({name: self.inputs[name] for name in modalities}, self.codes, self.groups)
+        return replace(self, inputs={name: self.inputs[name] for name in modalities})
 
 
 def withheld(inputs: Inputs, name: str) -> Inputs:

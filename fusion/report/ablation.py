@@ -13,10 +13,10 @@ def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
     rows = [
         (
             name,
-            page.with_interval(scores, "balanced_accuracy"),
-            page.with_interval(scores, "gain", "+"),
+            page.stacked(scores, "balanced_accuracy"),
+            page.stacked(scores, "gain", "+"),
             page.number(scores["nll"]),
-            *(page.with_interval(scores, group) for group in groups),
+            *(page.stacked(scores, group) for group in groups),
         )
         for name, scores in variants.items()
     ]

@@ -42,8 +42,9 @@ def tiles(values: Iterable[tuple[str, str, str]]) -> Item:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = True) -> Item:
-    """A table, whose columns after the first are right-aligned if ``numeric``."""
-    return {"kind": "table", "columns": columns, "rows": [list(map(str, row)) for row in rows], "numeric": numeric}
+    """A table, whose columns after the first are right-aligned if ``numeric``. A cell may be a `stacked` pair."""
+    cells = [[cell if isinstance(cell, tuple) else str(cell) for cell in row] for row in rows]
+    return {"kind": "table", "columns": columns, "rows": cells, "numeric": numeric}
 
 
 def figure(drawn: "Figure", caption: str) -> Item:
@@ -81,9 +82,14 @@ def interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
     return f"{number(low, sign)} to {number(high, sign)}"
 
 
+def stacked(scores: Mapping[str, Any], name: str, sign: str = "") -> tuple[str, str]:
+    """Return a score and its interval, to stand one above the other."""
+    return number(scores[name], sign), interval(scores, name, sign)
+
+
 def with_interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
     """Write a score and its interval."""
-    return f"{number(scores[name], sign)} ({interval(scores, name, sign)})"
+    return "{} ({})".format(*stacked(scores, name, sign))
 
 
 def warnings_for(marks: Mapping[str, Any]) -> list[Item]:

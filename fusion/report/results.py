@@ -60,12 +60,12 @@ def _scores(
         (f"Coverage of {summary['coverage_asked']:.0%} sets", summary, "coverage"),
         ("Errors found, AUROC", summary, "auroc_confidence"),
     )
-    yield page.tiles((title, page.number(of[name]), page.interval(of, name)) for title, of, name in headlines)
+    yield page.tiles((title, *page.stacked(of, name)) for title, of, name in headlines)
     yield page.figure(figures.confusion(table, metrics["classes"]), "Counts, coloured by their share of each label.")
     if exposure := metrics.get("by_exposure"):
         names = {"trained": "Trained the backbone", "selected": "Selected it", "unseen": "Unseen"}
         rows = [
-            (title, exposure[role]["galaxies"], page.with_interval(exposure[role], "accuracy"))
+            (title, exposure[role]["galaxies"], page.stacked(exposure[role], "accuracy"))
             for role, title in names.items()
             if role in exposure
         ]
@@ -77,7 +77,7 @@ def _by_group(title: str, groups: Mapping[str, Mapping[str, Any]]) -> page.Item:
         (
             name,
             scores["galaxies"],
-            *(page.with_interval(scores, score) for score in SCORES),
+            *(page.stacked(scores, score) for score in SCORES),
             f"{scores['set_size']:.2f}",
         )
         for name, scores in groups.items()
@@ -88,9 +88,9 @@ def _by_group(title: str, groups: Mapping[str, Mapping[str, Any]]) -> page.Item:
 def _uncertainty(job: Job, table: pd.DataFrame, summary: Mapping[str, Any]) -> Iterator[page.Item]:
     from fusion.report import figures
 
-    calibration = summary["calibration"]
+    calibration, sets = summary["calibration"], "class-wise" if summary["by_class"] else "marginal"
     yield page.text(
-        f"{summary['passes']} passes of MC dropout. The temperature and the {'class-wise' if summary['by_class'] else 'marginal'} "
+        f"{summary['passes']} passes of MC dropout. The temperature and the {sets} "
         f"conformal sets were calibrated on other galaxies ({calibration['method']}). Mean entropy is "
         f"{table['entropy'].mean():.3f} nats, of which {table['mutual_information'].mean():.3f} is epistemic. Entropy "
         f"tells errors from correct answers with an AUROC of {page.with_interval(summary, 'auroc_entropy')}. "

@@ -52,20 +52,18 @@ def estimate_uncertainty(
         folds = model.galaxies().query("fold >= 0")["fold"]
         rows, classes = job.rows(folds.index, model.classes), model.classes
         sampled = np.empty((passes, len(rows), len(classes)), np.float32)
-        sets, novelty = np.empty(sampled.shape[1:], bool), np.full(len(rows), np.nan)
+        sets, unlike = np.empty(sampled.shape[1:], bool), []
+        assert rows.looks is not None
         for fold, members in folds.groupby(folds).indices.items():
             classifier = Classifier.read(model.weights(fold), model.record["widths"])
             sampled[:, members] = classifier.sample(rows[members].inputs, passes, seed)
             sets[members] = classifier.calibration.sets(sampled[:, members].mean(axis=0), coverage, by_class)
-            if classifier.novelty:
-                novelty[members] = classifier.novelty(rows.inputs["image"][members])
+            unlike.append(classifier.unlike(rows[members].inputs, rows.looks[members]).set_axis(members))
 
         marks = {name: model.record[name] for name in ("leakage", "doubt", "simulated")}
         settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
         labels = job.sample.roster.loc[folds.index, "label"]
-        table = pd.concat([labels.reset_index(), describe(sampled, sets, classes)], axis=1).assign(
-            novelty=novelty,
-            unlike_training=novelty > 1,
+        table = pd.concat([labels.reset_index(), describe(sampled, sets, classes), pd.concat(unlike)], axis=1).assign(
             modalities=_modalities(rows.inputs),
             fold=folds.to_numpy(),
             leakage=marks["leakage"],

@@ -12,7 +12,6 @@ from fusion.data.scores import bootstrap
 
 ECE_BINS = 10
 COVARIATE_BINS = 4
-RESAMPLES = 200
 
 
 def confidence_bins(confidence: FloatArray) -> IntArray:
@@ -83,7 +82,7 @@ class Outcomes:
         def all_of(drawn: IntArray) -> FloatArray:
             return np.array([statistic(rows[drawn]) for statistic in statistics.values()])
 
-        values, intervals = all_of(np.arange(len(rows))), np.transpose(bootstrap(all_of, len(rows), RESAMPLES))
+        values, intervals = all_of(np.arange(len(rows))), np.transpose(bootstrap(all_of, len(rows)))
         result: dict[str, Any] = {"galaxies": len(rows)}
         for name, value, interval in zip(statistics, values, intervals, strict=True):
             result |= {name: float(value), f"{name}_interval": interval.tolist()}
@@ -112,5 +111,5 @@ class Outcomes:
         def risks(rows: IntArray) -> FloatArray:
             return risk_curve(self.confidence[rows], self.correct[rows])[last_kept]
 
-        low, high = bootstrap(risks, count, RESAMPLES)
+        low, high = bootstrap(risks, count)
         return {"kept": shares.tolist(), "risk": risks(np.arange(count)).tolist(), "low": low, "high": high}

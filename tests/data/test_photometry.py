@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+from astropy.cosmology import Planck18
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fusion
+from fusion.data.photometry import COLOURS, absolute_magnitude, match_colours
+from fusion.data.sources import in_memory
+
+CATALOGUE = pd.DataFrame(
+    {"id": list("abcd"), "ra": [0.0001, 10, 20, 30], "dec": 0.0, "redshift": [0.1, np.nan, 4e-5, 0.1]}
+)
+
+
+def colours(**photometry):
+    return match_colours(in_memory(CATALOGUE), pd.DataFrame(photometry))
+
+
+@given(st.floats(0.002, 10))
+def test_absolute_magnitudes_agree_with_astropy(redshift):
+    assert absolute_magnitude(17.0, np.array(redshift)) == pytest.approx(
+        17 - Planck18.distmod(redshift).value, abs=2e-4
+    )
+
+
+def test_a_useless_redshift_costs_only_mr_and_rows_match_by_position():
+    found = colours(ra=[20, 359.9999, 10, 30.01], dec=0.0, u=19.5, g=[17.1, 17.2, 17.3, 17.4], r=17.0)
+    np.testing.assert_allclose(found.table["g_r"], [0.2, 0.3, 0.1, np.nan])
+    assert found.table["abs_mag_r"].notna().tolist() == [True, False, False, False]
+    assert (found.matched, found.table["separation_arcsec"][0]) == (3, pytest.approx(0.72))
+
+
+def test_sentinels_and_absurd_values_cost_only_what_they_touch():
+    table = colours(id=list("abcd"), umag=[-9999, 11, 19, 19], gmag=[18, 18, 99, 18], rmag=[17, 17, 17, -99]).table
+    assert table[["g_r", "u_r"]].notna().to_numpy().tolist() == [[1, 0], [1, 0], [0, 1], [0, 0]]
+
+
+def test_dereddened_magnitudes_are_preferred_and_recorded():
+    plain = {"id": ["a"], "g": 18.0, "r": 17.0}
+    for extra in ({"dered_g": 17.7, "dered_r": 16.8}, {"extinction_g": 0.3, "extinction_r": 0.2}):
+        found = colours(**plain, **extra)
+        assert (found.table["g_r"][0], found.conventions["extinction"]) == (pytest.approx(0.9), "dereddened")
+    assert colours(**plain).conventions["extinction"] == "not corrected"
+
+
+@pytest.mark.parametrize(
+    ("photometry", "cause"),
+    [
+        ({"id": ["x"], "r": 17.0}, "no row matches"),
+        ({"id": ["a", "a"], "r": [17.0, 18.0]}, "disagree"),
+        ({"id": ["a"], "flux": 1.0}, "no r-band"),
+        ({"r": [17.0]}, "needs an 'id' column"),
+    ],
+)
+def test_unusable_photometry_is_refused(photometry, cause):
+    with pytest.raises(fusion.FusionError, match=cause):
+        colours(**photometry)
+
+
+def test_real_photometry(real_data, tmp_path):
+    folder = real_data / "galaxy10-1000"
+    table = fusion.add_colours(folder / "catalogue.csv", folder / "sdss.csv", tmp_path).table.set_index("id")
+    assert table[list(COLOURS)].notna().all(axis=1).sum() > 955
+    assert table.loc["10018", list(COLOURS)].notna().tolist() == [True, True, False]
+    assert table["u_r"].min() > 0

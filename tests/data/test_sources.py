@@ -1,0 +1,110 @@
+import h5py
+import numpy as np
+import pytest
+from astropy.io import fits
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from fusion.data.errors import FusionError, GalaxyError
+from fusion.data.galaxy import Galaxy
+from fusion.data.images import read_rgb
+from fusion.data.simulate import simulate_galaxy
+from fusion.data.sources import open_source
+from fusion.data.stretch import legacy_rgb, noise_scaled_rgb
+
+GALAXY = simulate_galaxy("spiral", np.random.default_rng(0), 64)
+
+
+def save(path, pixels=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(GALAXY.rgb() if pixels is None else pixels).save(path)
+    return Galaxy("g", path)
+
+
+def test_subfolders_are_classes_and_clashing_names_get_their_path(tmp_path):
+    for name in ("spiral/1.png", "spiral/2.JPG", "S0 é/1.png", "S0 é/._1.png", "loose.png"):
+        save(tmp_path / name)
+    (tmp_path / ".DS_Store").write_text("x")
+    labels = open_source(tmp_path).table["label"].to_dict()
+    assert labels == {"S0 é/1.png": "S0 é", "loose": "", "spiral/1.png": "spiral", "2": "spiral"}
+
+
+def test_a_lone_subfolder_is_not_a_class(tmp_path):
+    save(tmp_path / "images" / "a.png")
+    assert open_source(tmp_path).classes == ()
+
+
+def test_a_catalogue_finds_windows_paths_and_keeps_unlabelled_rows(tmp_path):
+    save(tmp_path / "images" / "a.png")
+    (tmp_path / "c.csv").write_text("File,Class,z,sigma\nimages\\a.png,10,0.1,200\nb.png,,0.1,150\nc.png,9,0.1,90\n")
+    source = open_source(tmp_path / "c.csv")
+    assert source.classes == ("9", "10")
+    assert source.table["redshift"].isna().all()
+    assert source.galaxies()[0].weight is None
+    np.testing.assert_equal(read_rgb(source.galaxies()[0]), GALAXY.rgb())
+
+
+def test_repeated_ids_are_refused(tmp_path):
+    (tmp_path / "c.csv").write_text("id,file\n1,a.png\n1,b.png\n")
+    with pytest.raises(FusionError, match=r"c\.csv: ids must be unique, but '1'"):
+        open_source(tmp_path / "c.csv")
+
+
+@pytest.mark.parametrize("layout", [{}, {"chunks": (7, 16, 16, 1), "compression": "gzip"}])
+def test_galaxy10_hdf5(layout, tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(50, 32, 32, 3), dtype=np.uint8)
+    with h5py.File(tmp_path / "g.h5", "w") as file:
+        file.create_dataset("images", data=images, **layout)
+        file["ans"] = (np.arange(50) % 3).astype(np.uint8)
+        for key in ("ra", "dec", "redshift", "pxscale"):
+            file[key] = np.linspace(0.1, 5, 50)
+    source = open_source(tmp_path / "g.h5")
+    assert source.classes == ("Disturbed", "Merging", "Round Smooth")
+    assert source.table.loc["49", "dec"] == 5
+    for row in (0, 49, 21, 20):
+        np.testing.assert_equal(read_rgb(source.galaxies()[row]), images[row])
+
+
+def test_the_legacy_stretch_follows_the_survey():
+    x = np.array([0.2 * 2.2, 0.1 * 3.4, 0.05 * 6.0]) + 0.03
+    expected = 255 * x * np.arcsinh(20 * x.mean()) / (20**0.5 * x.mean())
+    np.testing.assert_allclose(legacy_rgb(np.array([[[0.2, 0.1, 0.05]]]))[0, 0], expected, atol=0.5)
+
+
+def test_a_grz_cube_shows_z_as_red_and_north_up(tmp_path):
+    fits.writeto(tmp_path / "g.fits.gz", np.moveaxis(GALAXY.flux[::-1, :, ::-1], -1, 0), fits.Header({"BANDS": "grz"}))
+    assert np.abs(read_rgb(Galaxy("g", tmp_path / "g.fits.gz")).astype(int) - GALAXY.rgb()).max() <= 1
+
+
+@given(st.floats(1e-6, 1e6), st.floats(-1e3, 1e3))
+def test_gain_and_offset_do_not_change_one_band(gain, offset):
+    band = GALAXY.flux[..., 1].astype(float)
+    reference = noise_scaled_rgb(band).astype(int)
+    assert np.abs(noise_scaled_rgb(gain * (band + offset)) - reference).max() <= 1
+    assert np.median(reference) < 60 < 150 < reference.max()
+
+
+def test_grey_16_bit_and_transparent_pictures(tmp_path):
+    grey = GALAXY.rgb()[..., 1]
+    for pixels in (grey, grey.astype(np.uint16) * 257, np.dstack([grey] * 3 + [np.full_like(grey, 255)])):
+        np.testing.assert_equal(read_rgb(save(tmp_path / "g.png", pixels)), np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"), [((32, 32), "blank"), ((4, 32), "a side must be"), ((9000, 8), "a side must be")]
+)
+def test_blank_tiny_and_huge_images_are_refused(shape, cause, tmp_path):
+    with pytest.raises(GalaxyError, match=cause):
+        read_rgb(save(tmp_path / "g.png", np.zeros(shape, np.uint8)))
+
+
+def test_real_fits_files_read_or_say_why_not(real_data):
+    outcomes = {}
+    for galaxy in open_source(real_data / "fits" / "decals-grz").galaxies():
+        try:
+            outcomes[galaxy.id] = read_rgb(galaxy).shape
+        except GalaxyError as error:
+            outcomes[galaxy.id] = str(error)
+    assert "truncated" in outcomes.pop("example_incomplete")
+    assert set(outcomes.values()) == {(424, 424, 3)}

@@ -1,0 +1,184 @@
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import cross_val_score
+
+import fusion
+from fusion.model.calibration import Calibration
+from fusion.model.classifier import Classifier, fit_classifier
+from fusion.model.fitting import fit_for, fit_until_best, tensors
+from fusion.model.net import Scaler
+from fusion.model.probe import PENALTIES, class_weights, fit_probe
+from fusion.model.rows import Rows, withheld
+from fusion.model.sampling import sample_logits
+from fusion.uncertain.quality import calibration_error
+
+# Galaxy10's class counts.
+IMBALANCED = np.array([1081, 1853, 2645, 2027, 334, 2043, 1829, 2628, 1423, 1873]) / 17736
+
+
+def blobs(count, seed=0, shares=(0.25,) * 4, signal=(0.35, 0.6, 1.0)):
+    """Gaussian classes in three modalities, with a fifth of the table values missing."""
+    rng, centres = np.random.default_rng(seed), np.random.default_rng(99)
+    codes, inputs = rng.choice(len(shares), count, p=shares), {}
+    for (name, width), strength in zip({"image": 24, "morphometry": 5, "colours": 3}.items(), signal, strict=True):
+        values = strength * centres.normal(size=(len(shares), width))[codes] + rng.normal(size=(count, width))
+        inputs[name] = np.where(rng.random(values.shape) < 0.2 * (name != "image"), np.nan, values).astype(np.float32)
+    return Rows(inputs, codes, np.arange(count))
+
+
+@pytest.fixture(scope="module")
+def net():
+    return fit_for(blobs(300), 4, 4, seed=0)
+
+
+def accuracy(net, rows, inputs=None):
+    return (sample_logits(net, inputs or rows.inputs).mean(axis=0).argmax(axis=1) == rows.codes).mean()
+
+
+def test_scalers_use_known_values_and_make_the_rest_zero():
+    scaler = Scaler(3)
+    scaler.fit(torch.tensor([[1, torch.nan, 5], [3, torch.nan, 5], [torch.nan, torch.nan, 5]]))
+    scaled, known = scaler(torch.tensor([[4, 7, 9], [torch.inf, torch.nan, 5]]))
+    assert scaled.tolist() == [[2, 0, 0], [0, 0, 0]]
+    assert known.tolist() == [[True, False, False], [False] * 3]
+
+
+def test_rows_without_colours_cannot_change_batchnorm_or_any_output(net):
+    values = torch.randn(20, 3)
+    outputs, statistics = [], []
+    for padding in (torch.zeros(0, 3), torch.full((30, 3), torch.nan), torch.full((5, 3), torch.inf)):
+        branch = copy.deepcopy(net.branches["colours"]).train()
+        branch.second.linear.dropout = 0
+        result = branch(*branch.scaler(torch.cat([values, padding])), None)
+        assert not result[20:].any()
+        outputs.append(result[:20])
+        statistics.append(torch.cat([buffer.flatten() for buffer in branch.buffers()]))
+    assert all(torch.allclose(outputs[0], other, atol=1e-5) for other in outputs)
+    assert all(torch.allclose(statistics[0], other, atol=1e-5) for other in statistics)
+
+
+def test_a_partly_known_branch_uses_what_it_has(net):
+    inputs = {**withheld(blobs(3).inputs, "colours"), "image": np.zeros((3, 24)), "morphometry": np.zeros((3, 5))}
+    inputs["colours"][1:, 0] = -2, 2
+    logits = net(tensors(inputs))
+    assert torch.pdist(logits).min() > 0.01
+
+
+def test_the_seed_decides_the_net():
+    first, again, other = (fit_for(blobs(100), 2, 4, seed).out.weight for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_tables_help_and_withholding_them_is_no_worse_than_never_having_them():
+    train, val, test = blobs(600), blobs(150, 1), blobs(4000, 2)
+    full, epochs = fit_until_best(train, val, 4, 0)
+    never, _ = fit_until_best(*(rows.only(["image", "morphometry"]) for rows in (train, val)), 4, 0)
+    assert 0 < epochs < 100
+    assert accuracy(full, test) > accuracy(never, test) + 0.02
+    assert accuracy(full, test, withheld(test.inputs, "colours")) > accuracy(never, test) - 0.015
+
+
+def test_the_probes_left_out_scores_are_those_of_refitting_without_each_group():
+    rows = blobs(60, shares=(0.6, 0.3, 0.1))
+    values, groups = rows.inputs["image"].astype(float), np.append(np.arange(55), [0, 0, 1, 2, 3])
+    probe, weights = fit_probe(values, rows.codes, groups, 3), class_weights(rows.codes, 3)[rows.codes]
+    targets = np.eye(3)[rows.codes] - 1 / 3
+
+    def ridge(penalty, kept):
+        return Ridge(24 * penalty).fit(values[kept], targets[kept], weights[kept])
+
+    penalty = max(
+        PENALTIES, key=lambda each: np.corrcoef(ridge(each, groups >= 0).coef_.ravel(), probe.weight.ravel())[0, 1]
+    )
+    gain = probe.weight[0, 0] / ridge(penalty, groups >= 0).coef_[0, 0]
+    for group in (0, 1, 30):
+        expected = gain * ridge(penalty, groups != group).predict(values[groups == group])
+        np.testing.assert_allclose(probe.left_out[groups == group], expected, atol=1e-6)
+
+
+def test_passes_differ_but_not_with_the_batch_and_batchnorm_stays_frozen(net):
+    rows, before = blobs(400, 3), copy.deepcopy(net.state_dict())
+    logits = sample_logits(net.train(), rows.inputs, seed=5)
+    assert logits.std(axis=0).min() > 0
+    np.testing.assert_allclose(sample_logits(net, rows[[399]].inputs, seed=5)[:, 0], logits[:, 399], atol=1e-4)
+    assert not np.allclose(sample_logits(net, rows.inputs, seed=6), logits)
+    assert all(torch.equal(before[name], value) for name, value in net.state_dict().items())
+
+
+def test_batched_passes_spread_as_ordinary_dropout_does(net):
+    inputs, plain = blobs(50, 3).inputs, copy.deepcopy(net).eval()
+    for layer in plain.thinned(lambda width, rate: 1):
+        layer.train()
+    with torch.no_grad():
+        looped = torch.stack([plain(tensors(inputs)) for _ in range(300)]).numpy()
+    batched = sample_logits(net, inputs, 300)
+    assert batched.std(axis=0).mean() == pytest.approx(looped.std(axis=0).mean(), rel=0.08)
+    np.testing.assert_allclose(batched.mean(axis=0), looped.mean(axis=0), atol=0.25)
+
+
+def drawn_from(logits, seed):
+    return (logits + np.random.default_rng(seed).gumbel(size=logits.shape)).argmax(axis=1)
+
+
+@given(st.floats(0.2, 5))
+def test_the_temperature_is_recovered(temperature):
+    logits = 2 * np.random.default_rng(0).normal(size=(3000, 4))
+    fitted = Calibration.fit(temperature * logits[None], drawn_from(logits, 1), np.full(4, 0.25))
+    assert fitted.temperature == pytest.approx(temperature, rel=0.06)
+
+
+@pytest.mark.parametrize("coverage", [0.8, 0.95])
+def test_sets_reach_their_coverage_overall_and_by_class(coverage):
+    logits = np.random.default_rng(0).normal(size=(30000, 4)) + np.array([1.5, 0.5, 0, -1])
+    codes = drawn_from(logits, 1)
+    fitted = Calibration.fit(logits[None, :10000], codes[:10000], np.full(4, 0.25))
+    probabilities, codes = fitted.probabilities(logits[None, 10000:])[0], codes[10000:]
+    marginal, by_class = (
+        pd.Series(fitted.sets(probabilities, coverage, each)[np.arange(20000), codes]) for each in (False, True)
+    )
+    assert marginal.mean() == pytest.approx(coverage, abs=0.01)
+    assert marginal[codes == 3].mean() < coverage - 0.1
+    assert by_class.groupby(codes).mean().min() > coverage - 0.03
+
+
+def test_too_few_calibration_galaxies_give_every_class():
+    fitted = Calibration.fit(np.float32([[[9, 0], [0, 9]] * 4]), np.array([0, 1] * 4), np.full(2, 0.5))
+    assert fitted.sets(np.array([[0.99, 0.01]]), 0.9).tolist() == [[True, True]]
+    assert fitted.sets(np.array([[0.99, 0.01]]), 0.8).tolist() == [[True, False]]
+
+
+def test_class_weights_do_not_distort_probabilities_and_frequencies_can_be_corrected(tmp_path):
+    fit_classifier(blobs(3000, shares=IMBALANCED), 10, 0).classifier.write(tmp_path / "weights")
+    classifier = Classifier.read(tmp_path / "weights", {"image": 24, "morphometry": 5, "colours": 3})
+    other_survey = IMBALANCED[::-1] ** 2 / (IMBALANCED**2).sum()
+    for shares, correction in ((IMBALANCED, None), (other_survey, other_survey)):
+        rows = blobs(8000, 1, shares)
+        probabilities = classifier.sample(rows.inputs, frequencies=correction).mean(axis=0)
+        sets = classifier.calibration.sets(probabilities, 0.9, frequencies=correction)
+        assert calibration_error(probabilities.max(axis=1), probabilities.argmax(axis=1) == rows.codes) < 0.03
+        np.testing.assert_allclose(probabilities.mean(axis=0), shares, atol=0.012, rtol=0.1)
+        assert sets[np.arange(8000), rows.codes].mean() == pytest.approx(0.9, abs=0.025)
+    assert np.abs(classifier.sample(rows.inputs).mean(axis=(0, 1)) - other_survey).max() > 0.03
+
+
+def test_the_estimator_works_in_cross_val_score():
+    rows = blobs(300)
+    matrix, labels = np.hstack(list(rows.inputs.values())), np.array(list("abcd"))[rows.codes]
+    estimator = fusion.FusionClassifier(morphometry=range(24, 29), colours=[-3, -2, -1])
+    assert cross_val_score(estimator, matrix, labels, cv=2, error_score="raise").min() > 0.7
+    assert estimator.fit(matrix, labels).columns_["colours"] == [29, 30, 31]
+
+
+def test_the_estimator_finds_a_work_folders_tables_by_name(finished):
+    table, labels, groups = fusion.feature_table(finished)
+    fitted = fusion.FusionClassifier().fit(table, labels, groups)
+    assert fitted.classifier_.net.widths == {"image": 48, "morphometry": 5, "colours": 3}
+    np.testing.assert_allclose(fitted.predict_proba(table).sum(axis=1), 1, atol=1e-5)

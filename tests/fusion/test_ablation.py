@@ -1,0 +1,27 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fusion
+
+
+def test_every_combination_stands_beside_the_baselines(job):
+    result = fusion.ablate(job, seeds=1, cv=2)
+    variants = result["variants"]
+    assert len(variants) == 7 + 4
+    assert variants["masks only"]["balanced_accuracy"] < 0.35 < variants["image"]["balanced_accuracy"]
+    assert variants["image"]["gain_interval"] == [0, 0]
+    assert variants["colour-blind"]["nll"] != variants["image + morphometry"]["nll"]
+    assert 0 < variants["colour-blind"]["red_spirals"] <= 1
+    assert "Did fusion help?" in (job / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("noise", "conclusion"), [(0.05, "No gain"), (50, "Gain")])
+def test_it_says_whether_there_is_a_gain(noise, conclusion, job, survey, tmp_path):
+    codes = pd.factorize(pd.read_csv(survey[0])["label"])[0]
+    np.save(tmp_path / "mine.npy", np.eye(5)[codes] + np.random.default_rng(0).normal(0, noise, (150, 5)))
+    fusion.import_features(survey[0], tmp_path / "mine.npy", job)
+    (job / "colours.parquet").unlink()
+    result = fusion.ablate(job, seeds=1, cv=2)
+    assert result["conclusions"][0].startswith(conclusion)
+    assert result["leakage"] == "unverifiable"

@@ -1,0 +1,92 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from astropy.table import Table
+from PIL import Image
+
+import fusion
+from fusion.data.simulate import CLASSES, simulate_galaxy, simulate_survey
+
+PROBABILITIES = [f"p_{name}" for name in CLASSES]
+
+
+@pytest.fixture(scope="module")
+def fresh(tmp_path_factory):
+    return simulate_survey(tmp_path_factory.mktemp("fresh"), 30, seed=5, size=128)
+
+
+def test_a_copied_model_repeats_the_test_predictions_and_marks_its_training_set(finished, survey, tmp_path):
+    model = shutil.copytree(finished / "model", tmp_path / "elsewhere")
+    assert (model / "backbone" / "model.safetensors").exists()
+    table = fusion.predict(survey[0], tmp_path / "none", model=model, photometry=survey[1]).set_index("id")
+    held_out = pd.read_parquet(finished / "uncertainty.parquet").set_index("id")
+    assert set(table.index[~table["in_training"]]) == set(held_out.index)
+    usual = held_out[~held_out["unlike_training"]]
+    np.testing.assert_allclose(table.loc[usual.index, PROBABILITIES], usual[PROBABILITIES], atol=1e-3)
+
+
+def test_new_galaxies_with_the_same_ids_need_no_photometry(job, fresh):
+    table = fusion.predict(fresh[0], job)
+    assert (table["predicted"] == pd.read_csv(fresh[0])["label"]).mean() > 0.5
+    assert not table["in_training"].any()
+    assert table["unlike_training"].mean() < 0.25
+    assert table["g_r"].isna().all()
+    assert table["gini"].notna().all()
+
+
+def test_arrays_and_dataframes_give_what_files_give(job, fresh):
+    catalogue, photometry = (pd.read_csv(path, float_precision="round_trip") for path in fresh)
+    catalogue["file"] = [str(fresh[0].parent / name) for name in catalogue["file"]]
+    images = np.stack([np.asarray(Image.open(name)) for name in catalogue["file"]])
+    expected = fusion.predict(fresh[0], job, photometry=fresh[1])
+    for table in (
+        fusion.predict(catalogue, job, photometry=photometry),
+        fusion.predict(images, job, catalogue=catalogue, photometry=photometry),
+    ):
+        pd.testing.assert_frame_equal(table, expected, atol=1e-4)
+    np.testing.assert_allclose(*(fusion.predict(each, job)[PROBABILITIES] for each in (images[:1], images[0] / 255)))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "ecsv", "fits", "vot", "parquet"])
+def test_a_bad_galaxy_is_a_row_with_a_reason_in_every_format(suffix, job, fresh, tmp_path):
+    (tmp_path / "new").mkdir()
+    shutil.copy(fresh[0].parent / "images" / "sim-000000.jpg", tmp_path / "new")
+    (tmp_path / "new" / "text.png").write_text("not an image")
+    out = tmp_path / f"out.{suffix}"
+    fusion.predict(tmp_path / "new", job, out=out)
+    table = pd.read_parquet(out) if suffix == "parquet" else Table.read(out)
+    assert list(table["id"]) == ["sim-000000", "text"]
+    assert table["predicted"][0] in CLASSES
+    assert "not a PNG or JPEG" in table["failure"][1]
+
+
+def test_junk_gets_no_confident_label(job, fresh):
+    rng = np.random.default_rng(0)
+    junk = [simulate_galaxy(kind, rng, 128).rgb() for kind in ("sky", "star") for _ in range(10)]
+    junk += list(rng.integers(256, size=(3, 128, 128, 3), dtype=np.uint8))
+    darker_sky = np.asarray(Image.open(fresh[0].parent / "images" / "sim-000002.jpg")).clip(30) - 30
+    table = fusion.predict([*junk, darker_sky], job)
+    assert table["unlike_training"].all()
+    assert table["confidence"].max() < 0.3
+    assert set(table["prediction_set"].map(len)) == {5}
+
+
+def test_class_frequencies_move_the_probabilities(job, fresh):
+    rare = fusion.predict(fresh[0], job, frequencies={**dict.fromkeys(CLASSES, 100), "merger": 1})
+    assert rare["p_merger"].mean() < 0.6 * fusion.predict(fresh[0], job)["p_merger"].mean()
+    with pytest.raises(fusion.FusionError, match="must name exactly"):
+        fusion.predict(fresh[0], job, frequencies={"merger": 1})
+
+
+def test_other_conventions_pixels_and_backbones_are_refused(job, fresh, foreign_backbone):
+    dereddened = pd.read_csv(fresh[1]).rename(columns={band: f"dered_{band}" for band in "ugr"})
+    with pytest.raises(fusion.FusionError, match="extinction is 'dereddened', but the model was trained on 'not corr"):
+        fusion.predict(fresh[0], job, photometry=dereddened)
+    with pytest.raises(fusion.FusionError, match=r"pixels are linear, but .* display"):
+        fusion.predict(simulate_galaxy("spiral", np.random.default_rng(0)).flux[..., 1], job)
+    with pytest.raises(fusion.FusionError, match="not the one that made the model's features"):
+        fusion.predict(fresh[0], job, backbone=foreign_backbone)
+    with pytest.raises(fusion.FusionError, match="one of the inputs"):
+        fusion.predict(fresh[0], job, out=fresh[0])
