@@ -4,13 +4,9 @@ from typing import Annotated
 
 import typer
 
-from fusion.cli.common import DEFAULT_WORKDIR, SeedOption, SourceArgument, WorkdirOption, say_failures
-
-PIXELS = {
-    "linear": "linear flux",
-    "display": "a display stretch, so values are not comparable with those published for linear flux",
-    "inverted": "an inverted Legacy Survey stretch",
-}
+import fusion
+from fusion.cli import words
+from fusion.cli.common import DEFAULT_WORKDIR, SeedOption, SourceArgument, WorkdirOption
 
 
 def morphometry(
@@ -53,15 +49,4 @@ def morphometry(
             typer.echo(f"Wrote {path}")
         return
 
-    from fusion.morphometry.batch import TABLE_NAME, measure_morphometry
-
-    measured = measure_morphometry(source, workdir, settings=settings, workers=workers)
-    typer.echo(
-        f"Morphometry: {measured.complete:,} of {len(measured.table):,} galaxies have all five statistics "
-        f"({measured.computed:,} measured now). Wrote {workdir / TABLE_NAME}"
-    )
-    typer.echo(f"Pixels: {PIXELS[measured.pixel_kind]}.")
-    for title, counts in (("Missing", measured.missing), ("Cautions", measured.cautions)):
-        if counts:
-            typer.echo(f"{title}: {', '.join(f'{name} {count:,}' for name, count in counts.most_common())}.")
-    say_failures(measured.failures, f"the 'failure' column of {TABLE_NAME}")
+    words.say_morphometry(fusion.measure_morphometry(source, workdir, settings=settings, workers=workers), workdir)

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from fusion.uncertain.evaluate import Uncertainty
 
 DETAILS_SHOWN = 2
+PIXELS = {
+    "linear": "linear flux",
+    "display": "a display stretch, so values are not comparable with those published for linear flux",
+    "inverted": "an inverted Legacy Survey stretch",
+}
 
 
 def score(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
@@ -48,7 +53,15 @@ def say_features(done: "Extraction", workdir: Path) -> None:
 
 def say_morphometry(measured: "MorphometryTable", workdir: Path) -> None:
     """Report morphometry."""
-    echo(f"Morphometry: {measured.complete:,} of {len(measured.table):,}.")
+    echo(
+        f"Morphometry: {measured.complete:,} of {len(measured.table):,} galaxies have all five statistics "
+        f"({measured.computed:,} measured now), in {workdir / 'morphometry.parquet'}."
+    )
+    echo(f"  Pixels: {PIXELS[measured.pixel_kind]}.")
+    for title, counts in (("Missing", measured.missing), ("Cautions", measured.cautions)):
+        if counts:
+            echo(f"  {title}: {', '.join(f'{name} {count:,}' for name, count in counts.most_common())}.")
+    say_failures(measured.failures, "the column 'failure'")
 
 
 def say_colours(colours: "Colours", workdir: Path) -> None:

@@ -45,20 +45,23 @@ def _sides(sample: Sample, split: pd.Series) -> tuple[dict[str, str], set[int]]:
 
 
 def twin_findings(sample: Sample, splits: Mapping[str, pd.Series]) -> list[Finding]:
-    """Report every pair of twins: a leak if one of the named splits parts them, and otherwise a warning."""
+    """Report every pair of twins: a leak if the first of the named splits parts them, and otherwise a warning.
+
+    The first is the split that is scored. Where another's twins reach its test part, `seen_in_test` finds them.
+    """
     sides = {name: _sides(sample, split) for name, split in splits.items()}
     labels, groups = sample.roster["label"].to_dict(), sample.groups.to_dict()
     findings, conflicts = [], {}
     for a, b, kind, separation in sample.twins[["first", "second", "kind", "separation_arcsec"]].to_numpy():
         # Two rows can also be parted through a twin of both that the split leaves out.
-        crossed = [
-            f"{part.get(a, 'outside')} and {part.get(b, 'outside')} of the {name} split"
+        crossed = {
+            name: f"{part.get(a, 'outside')} and {part.get(b, 'outside')} of the {name} split"
             for name, (part, parted) in sides.items()
             if groups[a] in parted and part.get(a) != part.get(b)
-        ]
-        where = f"in {'; '.join(crossed)}" if crossed else "on one side"
+        }
+        where = f"in {'; '.join(crossed.values())}" if crossed else "on one side"
         apart = f", {separation:.1f}″ apart" if np.isfinite(separation) else ""
-        findings.append(Finding(kind, severity(bool(crossed)), (a, b), f"one galaxy {where}{apart}"))
+        findings.append(Finding(kind, severity(next(iter(splits)) in crossed), (a, b), f"one galaxy {where}{apart}"))
         if labels[a] and labels[b] and labels[a] != labels[b]:
             conflicts[a, b] = Finding(
                 "conflicting_labels", "warning", (a, b), f"labelled {labels[a]!r} and {labels[b]!r}"

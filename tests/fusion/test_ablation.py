@@ -6,7 +6,7 @@ import fusion
 
 
 def test_every_combination_stands_beside_the_baselines(job):
-    result = fusion.ablate(job, seeds=1, cv=2)
+    result = fusion.ablate(job, seeds=1, cv=2, spirals=["edge-on", "spiral"])
     variants = result["variants"]
     assert len(variants) == 7 + 4
     assert variants["masks only"]["balanced_accuracy"] < 0.35 < variants["image"]["balanced_accuracy"]

@@ -37,7 +37,7 @@ def test_new_galaxies_with_the_same_ids_need_no_photometry(job, fresh):
 
 
 def test_arrays_and_dataframes_give_what_files_give(job, fresh):
-    catalogue, photometry = (pd.read_csv(path, float_precision="round_trip") for path in fresh)
+    catalogue, photometry = (pd.read_csv(path) for path in fresh)
     catalogue["file"] = [str(fresh[0].parent / name) for name in catalogue["file"]]
     images = np.stack([np.asarray(Image.open(name)) for name in catalogue["file"]])
     expected = fusion.predict(fresh[0], job, photometry=fresh[1])
@@ -75,7 +75,9 @@ def test_junk_gets_no_confident_label(job, fresh):
 
 def test_class_frequencies_move_the_probabilities(job, fresh):
     rare = fusion.predict(fresh[0], job, frequencies={**dict.fromkeys(CLASSES, 100), "merger": 1})
-    assert rare["p_merger"].mean() < 0.6 * fusion.predict(fresh[0], job)["p_merger"].mean()
+    usual = fusion.predict(fresh[0], job)
+    odds = (rare["p_merger"] / rare["p_spiral"]) / (usual["p_merger"] / usual["p_spiral"])
+    assert odds.median() == pytest.approx(0.01, rel=0.3)
     with pytest.raises(fusion.FusionError, match="must name exactly"):
         fusion.predict(fresh[0], job, frequencies={"merger": 1})
 
