@@ -1,4 +1,4 @@
-"""A ridge classifier whose strength is chosen by leaving each galaxy out, in closed form."""
+"""A linear probe in closed form: ridge regression on the classes, then a discriminant on its held-out scores."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,25 @@ def class_weights(codes: IntArray, classes: int) -> FloatArray:
     return np.where(counts > 0, len(codes) / np.count_nonzero(counts) / np.maximum(counts, 1), 0)
 
 
+def _discriminant(scores: FloatArray, codes: IntArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the linear map from scores to the logits of Gaussian classes that share one covariance.
+
+    Ridge scores alone treat every pair of classes as equally far apart, which makes poor probabilities.
+    """
+    count, classes = scores.shape
+    members = np.eye(classes)[codes]
+    means = members.T @ scores / members.sum(axis=0).clip(1)[:, None]
+    # Left-out scores of noise lean away from the true class, and that must not be learned as a signal.
+    if np.trace(means) <= 0:
+        return np.zeros((classes, classes)), np.zeros(classes)
+    within = scores - means[codes]
+    covariance = (within.T * weights) @ within / count
+    # The prior, of a round covariance, is worth as many galaxies as the map has numbers.
+    prior = (np.trace(covariance) / classes + 1e-6) * classes**2 / count
+    mixing = np.linalg.solve(covariance + prior * np.eye(classes), means.T)
+    return mixing, -0.5 * (means * mixing.T).sum(axis=1)
+
+
 def fit_probe(values: FloatArray, codes: IntArray, groups: IntArray, classes: int) -> Probe:
     """Fit standardised values with classes weighted equally. Rows that share a group are left out together."""
     weights = class_weights(codes, classes)[codes]
@@ -50,12 +69,15 @@ def fit_probe(values: FloatArray, codes: IntArray, groups: IntArray, classes: in
             influence = (columns[rows] * inverse) @ columns[rows].T
             errors[rows] = np.linalg.solve(np.eye(len(rows)) - influence, residuals[rows])
         scores = (targets - errors) / root
+        mixing, offset = _discriminant(scores, codes, weights)
+        scores = scores @ mixing + offset
 
         def loss(gain: float) -> float:
             return -float(weights @ log_softmax(gain * scores, axis=1)[np.arange(len(codes)), codes])
 
-        best = minimize_scalar(loss, bounds=(0, 50), method="bounded", options={"xatol": 0.01})
-        weight = (axes @ solution[:-1]).T
-        return best.fun, Probe(best.x * weight, best.x * (solution[-1] - weight @ centre), best.x * scores)
+        best = minimize_scalar(loss, bounds=(0, 2), method="bounded", options={"xatol": 0.005})
+        weight = (axes @ (solution[:-1] @ mixing)).T
+        bias = solution[-1] @ mixing + offset - weight @ centre
+        return best.fun, Probe(best.x * weight, best.x * bias, best.x * scores)
 
     return min((attempt(penalty) for penalty in PENALTIES * values.shape[1]), key=lambda tried: tried[0])[1]

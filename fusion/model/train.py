@@ -20,7 +20,7 @@ from fusion.model.rows import Rows
 from fusion.model.saved import MODEL_RECORD, SavedModel
 
 # Part of a model's key. Raise it when the same inputs and settings would give another model.
-TRAINING_VERSION = 2
+TRAINING_VERSION = 1
 
 
 def train(

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import cross_val_score
 
 import fusion
@@ -95,12 +95,16 @@ def test_the_probes_left_out_scores_are_those_of_refitting_without_each_group():
     def ridge(penalty, kept):
         return Ridge(24 * penalty).fit(values[kept], targets[kept], weights[kept])
 
-    penalty = max(
-        PENALTIES, key=lambda each: np.corrcoef(ridge(each, groups >= 0).coef_.ravel(), probe.weight.ravel())[0, 1]
-    )
-    gain = probe.weight[0, 0] / ridge(penalty, groups >= 0).coef_[0, 0]
+    def mapping(penalty):
+        """The affine map from the full ridge fit's scores to the probe's logits, and how badly it fits."""
+        scores, logits = ridge(penalty, groups >= 0).predict(values), values @ probe.weight.T + probe.bias
+        fitted = LinearRegression().fit(scores[:, :2], logits)
+        return 1 - fitted.score(scores[:, :2], logits), fitted
+
+    penalty = min(PENALTIES, key=lambda each: mapping(each)[0])
+    assert probe.left_out.std() > 0.5
     for group in (0, 1, 30):
-        expected = gain * ridge(penalty, groups != group).predict(values[groups == group])
+        expected = mapping(penalty)[1].predict(ridge(penalty, groups != group).predict(values[groups == group])[:, :2])
         np.testing.assert_allclose(probe.left_out[groups == group], expected, atol=1e-6)
 
 

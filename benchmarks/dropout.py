@@ -1,0 +1,55 @@
+"""Time 30 passes of MC dropout over 17,736 galaxies against a plain loop. Run it on a quiet machine.
+
+    python benchmarks/dropout.py WORKDIR
+
+WORKDIR holds a trained model, whose galaxies are repeated to reach that number. The loop runs the same net.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fusion.data.workdir import Workdir
+from fusion.model.classifier import Classifier
+from fusion.model.fitting import tensors
+from fusion.model.job import Job
+from fusion.model.net import DroppedLinear
+from fusion.model.saved import SavedModel
+
+GALAXIES, PASSES = 17_736, 30
+
+
+def plain_loop(net, inputs, batch):
+    """Run the net once for each pass, with only dropout in training mode."""
+    for layer in net.eval().modules():
+        layer.training = isinstance(layer, DroppedLinear)
+    whole = tensors(inputs)
+    batches = [{name: values[at : at + batch] for name, values in whole.items()} for at in range(0, GALAXIES, batch)]
+    with torch.no_grad():
+        return torch.stack([torch.cat([net(each).softmax(-1) for each in batches]) for _ in range(PASSES)])
+
+
+def least_seconds(call):
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def main(workdir):
+    model = SavedModel.open(Path(workdir) / "model")
+    job = Job.of_model(Workdir(Path(workdir)), model)
+    inputs = job.inputs(job.usable[np.arange(GALAXIES) % len(job.usable)])
+    classifier = Classifier.read(model.weights(), model.record["widths"])
+    ours = least_seconds(lambda: classifier.sample(inputs, PASSES))
+    loop = least_seconds(lambda: plain_loop(classifier.net, inputs, 512))
+    print(f"batched {ours:.2f} s, plain loop {loop:.2f} s: {loop / ours:.1f}×")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
