@@ -59,12 +59,10 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         took = seconds("extract-features", arguments.source, "-w", folder / "all")
-        print(
-            f"default, {len(paths)} images: {took:.1f} s, {len(paths) / took:.1f} images/s, {len(paths) / took / rate:.1f}×"
-        )
-        print(
-            f"the same again, from the cache: {seconds('extract-features', arguments.source, '-w', folder / 'all'):.1f} s"
-        )
+        ours = len(paths) / took
+        print(f"default, {len(paths)} images: {took:.1f} s, {ours:.1f} images/s, {ours / rate:.1f}×")
+        took = seconds("extract-features", arguments.source, "-w", folder / "all")
+        print(f"the same again, from the cache: {took:.1f} s")
         pd.DataFrame({"file": paths[:10]}).to_csv(folder / "few.csv", index=False)
         print(f"default, 10 images: {seconds('extract-features', folder / 'few.csv', '-w', folder / 'few'):.1f} s")
         print(f"fusion --help: {min(seconds('--help') for _ in range(3)):.2f} s")
@@ -72,9 +70,8 @@ def main():
         def embed(**options):
             return fusion.extract_features(folder / "few.csv", folder / "few", **options).features.embeddings
 
-        print(
-            f"cls in fp32 against transformers: {np.abs(embed(pooling='cls', precision='fp32') - reference[:10]).max():.1e}"
-        )
+        error = np.abs(embed(pooling="cls", precision="fp32") - reference[:10]).max()
+        print(f"cls in fp32 against transformers: {error:.1e}")
         cosine = torch.cosine_similarity(torch.tensor(embed()), torch.tensor(embed(precision="fp32")))
         print(f"default precision against fp32, least cosine of 10: {cosine.min():.4f}")
 

@@ -71,6 +71,8 @@ def say_colours(colours: "Colours", workdir: Path) -> None:
     path = workdir / "colours.parquet"
     echo(f"Colours: matched {colours.matched:,} of {len(colours.table):,} galaxies {how}, in {path}.")
     echo(f"  g−r for {known['g_r']:,}, u−r for {known['u_r']:,}, Mr for {known['abs_mag_r']:,}.")
+    if not known["abs_mag_r"]:
+        echo("  Mr needs a column named 'redshift'. One named 'z' is never used, as it may be a band.")
     echo(
         f"  Magnitudes: {used['magnitude_type']} ({', '.join(used['columns'].values())}); "
         f"extinction: {used['extinction']}; K-correction: {used['k_correction']}; cosmology: {used['cosmology']}."
@@ -89,7 +91,7 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
         group = "gain from having trained the backbone" if role == "gain" else f"{scores['galaxies']:,} {role}"
         echo(f"  {group}: accuracy {score(scores, 'accuracy')}")
     if metrics["left_out"]:
-        echo(f"  {len(metrics['left_out']):,} labelled galaxies have no features and were left out (see metrics.json).")
+        echo(f"  {len(metrics['left_out']):,} labelled galaxies lack features or a place in the split (metrics.json).")
     say_marks(metrics)
 
 

@@ -95,7 +95,9 @@ def positions(table: pd.DataFrame) -> tuple[FloatArray, FloatArray]:
         return np.full(len(table), np.nan), np.full(len(table), np.nan)
     ra = _angles(table, require_column(table, RA_NAMES, "right ascension"), "hourangle", 360)
     dec = _angles(table, require_column(table, DEC_NAMES, "declination"), "deg", 90)
-    known = np.isfinite(ra) & np.isfinite(dec)
+    at_origin = (ra == 0) & (dec == 0)
+    # Many rows at exactly (0, 0) are placeholders, which would otherwise be taken for one galaxy.
+    known = np.isfinite(ra) & np.isfinite(dec) & ~(at_origin & (at_origin.sum() > 2))
     return np.where(known, ra % 360, np.nan), np.where(known, dec, np.nan)
 
 

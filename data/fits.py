@@ -63,6 +63,12 @@ def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any
         return np.moveaxis(planes, 0, -1), unit.header.copy()
 
 
+def holds_table(path: Path) -> bool:
+    """Tell a FITS catalogue from a FITS image, which may have tables beside it."""
+    with _open(path) as file:
+        return not any(unit.is_image and len(unit.shape) > 1 for unit in file)
+
+
 def band_names(header: Any, planes: int) -> tuple[str, ...]:
     """Return the band of each plane, from BAND0… or BANDS. Three unnamed planes are g, r, z; others stay unnamed."""
     numbered = tuple(str(header.get(f"BAND{plane}", "")).strip() for plane in range(planes))

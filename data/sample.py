@@ -2,12 +2,15 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fusion.data.errors import FusionError, examples
 from fusion.data.matching import find_twins, load_roster, twin_groups
+from fusion.data.progress import note
+from fusion.data.provenance import Provenance
 from fusion.data.sources import Source, open_source
 from fusion.data.split_files import read_split, write_split
 from fusion.data.splits import PARTS, SMALLEST_CLASS, SplitSettings, assign_parts, class_codes, require_class_sizes
@@ -48,6 +51,10 @@ class Sample:
             require_class_sizes(codes, groups, self.source.classes, SMALLEST_CLASS, self.source.path)
         return pd.Series(np.array(PARTS)[assign_parts(codes, groups, settings)], rows.index, name="split")
 
+    def seen_by(self, provenance: Provenance, cache: Path | None) -> pd.DataFrame:
+        """Return the galaxies that are in a record, with their twins."""
+        return self.with_twins(provenance.recognise(self.roster, self.source.path, cache))
+
     def with_twins(self, seen: pd.DataFrame) -> pd.DataFrame:
         """Add to a table of recognised galaxies their twins, which were seen too, marked ``through_twin``."""
         seen = seen.assign(through_twin=False)
@@ -70,7 +77,11 @@ class ChosenSplit:
     settings: SplitSettings | None
 
     def store(self, workdir: Workdir, sample: Sample) -> None:
-        """Make this the work folder's split."""
+        """Make this the work folder's split. A ``split.csv`` that the user wrote is never overwritten."""
+        if (workdir / "split.csv").exists() and _split_record(workdir) is None:
+            if read_split(workdir / "split.csv").equals(self.parts):
+                return
+            workdir.set_aside("split", "split.csv")
         write_split(self.parts, workdir / "split.csv")
         record = {
             "settings": self.settings and asdict(self.settings),
@@ -80,6 +91,12 @@ class ChosenSplit:
         write_json(record, workdir / "split.json")
 
 
+def _split_record(workdir: Workdir) -> dict[str, Any] | None:
+    """Return how ``split.csv`` was made, or None if the user wrote or edited it."""
+    record = read_json(workdir / "split.json") if (workdir / "split.json").exists() else None
+    return record if record and record["file"] == file_digest(workdir / "split.csv") else None
+
+
 def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, protocol: str | None) -> ChosenSplit:
     """Return the split in ``file``; or else the work folder's, unless it follows another protocol; or a new one.
 
@@ -87,14 +104,15 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
     """
     settings = SplitSettings(protocol or "stratified")
     if file is None and (workdir / "split.csv").exists():
-        record = read_json(workdir / "split.json") if (workdir / "split.json").exists() else {}
-        if record.get("settings") and record["file"] == file_digest(workdir / "split.csv"):
+        record = _split_record(workdir)
+        if record and record["settings"]:
             stored = SplitSettings(**record["settings"])
             settings = replace(stored, protocol=protocol or stored.protocol)
             if settings == stored and record["sample"] == sample.digest():
                 return ChosenSplit(read_split(workdir / "split.csv"), stored)
-        else:
+        elif record is None or protocol is None:
             file = workdir / "split.csv"
+            note(f"Using your own split in {file}.")
     if file is None:
         return ChosenSplit(sample.split(settings), settings)
     parts = read_split(file, sample.roster.index)

@@ -14,8 +14,11 @@ from numpy.typing import NDArray
 
 from fusion.data import columns, hdf5
 from fusion.data.errors import FusionError, GalaxyError, examples
+from fusion.data.fits import holds_table
 from fusion.data.galaxy import Galaxy
-from fusion.data.images import image_stem
+from fusion.data.images import image_stem, is_fits
+from fusion.data.split_files import SPELLINGS
+from fusion.data.splits import PARTS
 from fusion.data.stores import digest
 from fusion.data.tables import read_table
 
@@ -81,7 +84,7 @@ def open_source(source: str | Path | Source) -> Source:
     if path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
         table, names = hdf5.read_catalogue(path)
         return source_from_table(table, path, None, names)
-    if path.suffix.lower() in (".png", ".jpg", ".jpeg"):
+    if image_stem(path.name) and not (is_fits(path) and holds_table(path)):
         return source_from_table(pd.DataFrame({"file": [path.name]}), path, path.parent)
     return source_from_table(read_table(source), path, path.parent)
 
@@ -194,9 +197,14 @@ def _list_folder(folder: Path) -> pd.DataFrame:
     if not files:
         raise FusionError(f"{folder}: no PNG, JPEG or FITS images here or in its subfolders.")
     files.sort()
-    labels = [file.parts[0] if len(file.parts) > 1 else "" for file in files]
-    # A lone subfolder such as images/ is a place, not a class.
-    labelled = len(set(labels) - {""}) > 1
-    table = pd.DataFrame({"file": [file.as_posix() for file in files], "label": labels if labelled else ""})
+    # A lone subfolder such as images/ is a place and not a class, and so are train/, val/ and test/.
+    depth = 0
+    while True:
+        labels = [file.parts[depth] if len(file.parts) > depth + 1 else "" for file in files]
+        found = set(labels) - {""}
+        if not found or (len(found) > 1 and not {name.lower() for name in found} <= {*PARTS, *SPELLINGS}):
+            break
+        depth += 1
+    table = pd.DataFrame({"file": [file.as_posix() for file in files], "label": labels})
     table.attrs["path"] = str(folder)
     return table

@@ -1,5 +1,6 @@
 """Splits on disk: a table of ids and parts, or arrays of row numbers."""
 
+import re
 import zipfile
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from fusion.data.splits import PARTS
 from fusion.data.tables import read_table, write_table
 
 SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+# Words in the names of arrays that are saved beside row numbers.
+NOT_ROWS = {"x", "y", "label", "labels", "images", "features"}
 PART_COLUMNS = ("split", "part", "subset", "set", "partition")
 
 
@@ -58,18 +61,20 @@ def _read_arrays(path: Path, lone_part: str | None) -> list[tuple[str, NDArray[n
         raise FusionError(f"{path}: no such file.") from error
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise FusionError(f"{path}: not plain NumPy arrays (pickles are never loaded): {error}") from error
-    found = []
+    found: dict[str, NDArray[np.generic]] = {}
     for name, rows in arrays.items():
-        named = [part for part in PARTS if part in name.lower()]
+        words = {SPELLINGS.get(word, word) for word in map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name))}
+        named = [part for part in PARTS if part in words]
         if len(arrays) == 1 and len(named) != 1 and lone_part:
             named = [lone_part]
-        if len(named) == 1:
-            found.append((named[0], rows))
-        elif rows.size > 1:
-            raise FusionError(f"{path}: cannot tell which part {name!r} is. Put train, val or test in its name.")
+        elif (rows.size == 1 and not named) or words & NOT_ROWS:
+            continue
+        if len(named) != 1 or named[0] in found:
+            raise FusionError(f"{path}: cannot tell which part {name!r} is. Name one array each train, val and test.")
+        found[named[0]] = rows
     if not found:
-        raise FusionError(f"{path}: no array has train, val or test in its name.")
-    return found
+        raise FusionError(f"{path}: no array of row numbers is named train, val or test.")
+    return list(found.items())
 
 
 def _ids_of(rows: NDArray[np.generic], ids: pd.Index | None, path: Path) -> pd.Index:

@@ -17,12 +17,14 @@ from fusion.data.stores import read_json, write_json
 DEFAULT_WORKDIR = "fusion-run"
 # A model, then everything that was concluded from it.
 MODEL_OUTPUTS = (
-    *("model", "metrics.json", "audit.json", "report.html", ".report"),
-    *("uncertainty.parquet", "uncertainty.json", "uncertainty.zarr"),
+    *("model", "metrics.json", "audit.json", "report.html"),
+    *("uncertainty.parquet", "uncertainty.json", "uncertainty.zarr", "label-next.csv"),
+    *(f"figures/{section}" for section in ("scores", "uncertainty", "sample", "galaxies", "audit", "methods")),
 )
+ABLATION_OUTPUTS = ("ablation.json", "figures/ablation")
 OUTPUTS = (
-    *("features.zarr", "morphometry.parquet", "colours.parquet", "backbone", "ablation.json"),
-    *("split.csv", "split.json", "split-leak-free.csv", "run.json", *MODEL_OUTPUTS),
+    *("features.zarr", "morphometry.parquet", "colours.parquet", "backbone"),
+    *("split.csv", "split.json", "split-leak-free.csv", "run.json", *MODEL_OUTPUTS, *ABLATION_OUTPUTS),
 )
 
 
@@ -55,16 +57,17 @@ class Workdir:
         """Move those of the named files that exist to a new folder under ``earlier``, so that nothing is lost."""
         if present := [name for name in names if (self / name).exists()]:
             kept = next(path for n in itertools.count(1) if not (path := self / "earlier" / f"{what}-{n}").exists())
-            kept.mkdir(parents=True)
             for name in present:
+                (kept / name).parent.mkdir(parents=True, exist_ok=True)
                 (self / name).replace(kept / name)
             note(f"The earlier {what} is kept in {kept}.")
 
     def _remembered(self) -> Path:
         record = read_json(self / "source.json")
-        # The relative path finds a source that moved together with the work folder.
-        absolute, relative = Path(record["source"]), (self.path / record["relative_source"]).resolve()
-        return relative if relative.exists() and not absolute.exists() else absolute
+        # A source that was moved or copied together with the work folder is the one that is meant.
+        relative = Path(os.path.normpath(self.path.resolve() / record["relative_source"]))
+        absolute = Path(record["source"])
+        return relative if relative.exists() and relative.resolve() != absolute.resolve() else absolute
 
     def refuse_another(self, path: Path) -> None:
         """Refuse a source while the folder holds work on another that is still in place. A demo is set aside."""

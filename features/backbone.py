@@ -76,6 +76,19 @@ def open_backbone(name: str | Path) -> Backbone:
     return Backbone(label, folder, family, config, weights_digest, Provenance(doubt=_doubt(label, weights_digest)))
 
 
+def find_backbone(about: Mapping[str, Any], workdir: Path, first: Path | None = None) -> Backbone:
+    """Return the backbone that made some features: in ``first``, in a work folder, or where it was at the time."""
+    if about["recipe"] is None:
+        raise FusionError("the features were imported, so their backbone is unknown.")
+    inside = [workdir / "backbone", workdir / "model" / "backbone", *sorted(workdir.glob("earlier/*/backbone"))]
+    recorded, given = Path(about["backbone"]), [first] if first else []
+    folders = [folder for folder in (*given, recorded, *inside) if (folder / hub.WEIGHTS).exists()]
+    for name in folders if recorded.is_absolute() else [*(set(given) & set(folders)), about["backbone"]]:
+        if (backbone := open_backbone(name)).identity == about["recipe"]["weights"]:
+            return backbone
+    raise FusionError(f"{about['backbone']} no longer holds the backbone that made the features.")
+
+
 def _doubt(name: str, weights_digest: str) -> str:
     if weights_digest in RELEASED_WEIGHTS or name.startswith(GENERAL_PURPOSE):
         return ""

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from fusion.data.mapping import Mapped, Task, map_galaxies
 from fusion.data.stores import digest
 from fusion.data.stretch import STRETCHES
 from fusion.features import precision as arithmetic
-from fusion.features.backbone import Backbone, open_backbone
+from fusion.features.backbone import Backbone
 from fusion.features.encoders import load_encoder
 from fusion.features.readout import DIHEDRAL_VIEWS, ReadOut, dihedral
 
@@ -49,13 +50,12 @@ class Embedder:
         self.device = arithmetic.best_device()
         arithmetic.check_precision(precision, backbone.family, self.device)
         self._runner: arithmetic.Runner | None = None
-        self._loading = threading.Lock()
+        self._lock = threading.Lock()
         self.precision = self._checked_precision() if precision == "auto" else precision
 
     @classmethod
-    def as_recorded(cls, recipe: Mapping[str, Any], name: str | Path, cache: Path | None) -> "Embedder":
+    def as_recorded(cls, recipe: Mapping[str, Any], backbone: Backbone, cache: Path | None) -> "Embedder":
         """Rebuild an embedder from its `recipe`, in another precision only if this machine lacks that one."""
-        backbone = open_backbone(name)
         if (backbone.identity, EMBEDDING_VERSION) != (recipe["weights"], recipe["embedding_version"]):
             raise FusionError(f"backbone {backbone.name} is not the one that made the model's features.")
         available = recipe["precision"] in arithmetic.offered(backbone.family, arithmetic.best_device())
@@ -89,11 +89,13 @@ class Embedder:
         return cutout.stretch, dihedral(self.readout.frame(cutout.rgb(), greyscale=self.greyscale), self.views)
 
     def _embed(self, loaded: list[tuple[str, ByteArray]]) -> list[bytes]:
-        with self._loading:
+        with self._lock:
             if self._runner is None:
                 self._runner = arithmetic.Runner(load_encoder(self.backbone, self.readout), self.precision, self.device)
         frames = torch.from_numpy(np.concatenate([views for _, views in loaded]))
-        embeddings = self._runner(frames).unflatten(0, (len(loaded), self.views)).mean(dim=1).numpy()
+        # Threads share a GPU in turn, so that its memory does not grow with the number of cores.
+        with self._lock if self.device.type == "cuda" else nullcontext():
+            embeddings = self._runner(frames).unflatten(0, (len(loaded), self.views)).mean(dim=1).numpy()
         if not np.isfinite(embeddings).all():
             raise FusionError(
                 f"backbone {self.backbone.name} gives embeddings that are not finite in {self.precision}."

@@ -16,6 +16,7 @@ from fusion.data.errors import FusionError, examples, require_range
 from fusion.data.scores import balanced_accuracy, bootstrap
 from fusion.data.stores import read_json, write_json
 from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.features.backbone import find_backbone
 from fusion.features.embedding import Embedder
 from fusion.model.classifier import inner_val
 from fusion.model.fitting import fit_for, fit_until_best
@@ -84,6 +85,7 @@ def ablate(
         held_out = f"{cv}-fold cross-validation" if cv else "the test part"
         result |= {
             "design": f"{scored.sum():,} galaxies, over {seeds} seeds of {held_out}, with classes weighted equally.",
+            "inputs": job.digests,
             "leakage": plans[0].leakage,
             "doubt": job.provenance.doubt,
             "simulated": job.sample.source.simulated,
@@ -110,7 +112,9 @@ def _greyscale(job: Job, ids: pd.Index) -> FloatArray | None:
     about, source = job.about["image"], job.sample.source
     if about["recipe"] is None:
         return None
-    embedder = Embedder.as_recorded({**about["recipe"], "greyscale": True}, about["backbone"], job.folder.cache)
+    embedder = Embedder.as_recorded(
+        {**about["recipe"], "greyscale": True}, find_backbone(about, job.folder.path), job.folder.cache
+    )
     grey = embedder([galaxy for galaxy in source.galaxies() if galaxy.id in ids], source.path)
     return pd.DataFrame(grey.embeddings, grey.ids).reindex(ids).to_numpy()
 

@@ -113,7 +113,7 @@ def run(
         step("train", (joined, cv, seed), ["split.csv", *MODEL], lambda: fusion.train(workdir, cv=cv, seed=seed))
         trained = joined, step.state(["split.csv", *MODEL])
         step("audit-leakage", trained, ["audit.json"], lambda: fusion.audit_leakage(workdir))
-        outputs = ["uncertainty.parquet", "uncertainty.json", "uncertainty.zarr/.zattrs"]
+        outputs = ["uncertainty.parquet", "uncertainty.json", "uncertainty.zarr/.zattrs", "label-next.csv"]
         if not (folder / "report.html").exists():
             step.done.pop("uncertainty", None)
         step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir))

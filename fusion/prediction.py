@@ -15,6 +15,7 @@ from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
 from fusion.data.sources import Source, in_memory, open_source
 from fusion.data.tables import check_output, write_table
 from fusion.data.workdir import DEFAULT_WORKDIR, Workdir
+from fusion.features.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
 from fusion.model.classifier import Classifier
@@ -143,6 +144,8 @@ def _colours(
 
 
 def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path | None) -> pd.DataFrame:
+    if not (trained or source.cutouts):
+        return pd.DataFrame(np.nan, source.table.index, list(STATISTICS))
     settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
     measured = measure_galaxies(source.galaxies(), settings, cache)
     if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
@@ -170,7 +173,8 @@ def _embeddings(
         if embeddings.shape[1] != width:
             raise FusionError(f"{file}: the features are {embeddings.shape[1]} wide, but the model's are {width}.")
         return embeddings, failures
-    carried = saved.folder / "backbone"
-    name = backbone or (carried if carried.exists() else about["backbone"])
-    done = Embedder.as_recorded(about["recipe"], name, cache)(source.galaxies(), source.path)
+    weights = (
+        open_backbone(backbone) if backbone else find_backbone(about, saved.folder.parent, saved.folder / "backbone")
+    )
+    done = Embedder.as_recorded(about["recipe"], weights, cache)(source.galaxies(), source.path)
     return pd.DataFrame(done.embeddings, done.ids).reindex(source.table.index).to_numpy(), done.mapped.failures

@@ -1,20 +1,12 @@
 """The Gini–M20 and concentration–asymmetry planes, by class."""
 
-import math
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
-from matplotlib.typing import ColorType
 
-MARKERS = "osD^vP*X"
-MAX_POINTS = 6000
-MAX_LEGEND_ENTRIES = 40
-LEGEND_ROWS = 20
+from fusion.morphometry.styles import add_legend, class_styles, scatter_classes
+
 PLANES = (("m20", "gini", "M20", "Gini"), ("asymmetry", "concentration", "Asymmetry", "Concentration"))
 
 
@@ -25,15 +17,12 @@ def plot_planes(table: pd.DataFrame, labels: pd.Series) -> Figure:
     """
     table = table.set_index("id") if "id" in table else table
     names = labels.astype(object).reindex(table.index).fillna("").astype(str)
-    classes = sorted(set(names) - {""})
-    styles = {name: (colormaps["tab10"](k % 10), MARKERS[k // 10 % len(MARKERS)]) for k, name in enumerate(classes)}
+    styles = class_styles(names)
     figure = Figure(figsize=(11.5, 4.6), layout="constrained")
     planes = figure.subplots(1, 2)
     for axes, (x, y, x_title, y_title) in zip(planes, PLANES, strict=True):
         points = table[[x, y]].assign(name=names).dropna()
-        dots = points.sample(min(len(points), MAX_POINTS), random_state=0)
-        colours = [styles[name][0] if name else "0.5" for name in dots["name"]]
-        axes.scatter(dots[x], dots[y], s=7, c=colours or None, alpha=0.4, linewidths=0, rasterized=True)
+        scatter_classes(axes, points, styles, alpha=0.3)
         for name, group in points[points["name"] != ""].groupby("name"):
             (x1, x2, x3), (y1, y2, y3) = (group[column].quantile([0.25, 0.5, 0.75]) for column in (x, y))
             colour, marker = styles[str(name)]
@@ -44,7 +33,7 @@ def plot_planes(table: pd.DataFrame, labels: pd.Series) -> Figure:
     planes[0].invert_xaxis()
     if "pixel_kind" in table and table["pixel_kind"].isin(["linear", "inverted"]).any():
         _draw_dividers(planes[0])
-    _add_legend(figure, styles)
+    add_legend(figure, styles, "Median and quartiles")
     return figure
 
 
@@ -62,23 +51,3 @@ def _draw_dividers(axes: Axes) -> None:
     axes.plot([-4, 0], [0.89, 0.33], "k--", linewidth=0.8, label="mergers above")
     axes.plot([-4, -1.68], [0.24, 0.565], "k:", linewidth=0.8, label="bulges above")
     axes.legend(loc="lower right", fontsize="small", frameon=False)
-
-
-def _add_legend(figure: Figure, styles: Mapping[str, tuple[ColorType, str]]) -> None:
-    shown = list(styles.items())[:MAX_LEGEND_ENTRIES]
-    if not shown:
-        return
-    handles = [Line2D([], [], color=colour, marker=marker, markeredgecolor="black") for _, (colour, marker) in shown]
-    more = f" (first {len(shown)} of {len(styles)})" if len(shown) < len(styles) else ""
-    legend = figure.legend(
-        handles,
-        ["-"] * len(shown),
-        loc="outside right upper",
-        title=f"Median and quartiles{more}",
-        ncols=math.ceil(len(shown) / LEGEND_ROWS),
-        fontsize="small",
-        frameon=False,
-    )
-    # Set afterwards, because a legend drops names that start with an underscore and parses dollar signs.
-    for text, (name, _) in zip(legend.get_texts(), shown, strict=True):
-        text.set(text=name if len(name) <= 28 else f"{name[:27]}…", parse_math=False)

@@ -124,4 +124,8 @@ def _overlaps(case: Case) -> list[Finding]:
         if len(shared := test.intersection(ids)):
             kind, what = FITTED[name]
             findings.append(Finding(kind, "leak", tuple(shared), f"{len(shared):,} test galaxies {what}"))
+    if case.marked and not any(finding.severity == "leak" for finding in findings):
+        findings.append(
+            Finding("allowed_leakage", "leak", (), "the model was trained with leakage allowed, on another split")
+        )
     return findings + overlap.neighbours(case.sample, next(iter(case.sides.values())))

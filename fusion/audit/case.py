@@ -5,19 +5,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from fusion.data import columns
+from fusion.data import columns, sky
 from fusion.data.errors import FusionError
-from fusion.data.matching import load_roster
+from fusion.data.matching import SAME_GALAXY_ARCSEC, directions, load_roster
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
 from fusion.data.sources import FILE_NAMES, LABEL_NAMES, Source, open_source, source_from_table
 from fusion.data.split_files import read_split
 from fusion.data.tables import read_table
 from fusion.data.workdir import Workdir
+from fusion.features.backbone import GALAXIES
 from fusion.model.job import TABLE_COLUMNS, Job
 from fusion.model.saved import MODEL_RECORD, SavedModel
 
 ROLE_OF_PART = {"train": "trained", "val": "selected"}
+# A few blank cutouts are usual. More galaxies than this that cannot be compared leave the verdict open.
+UNCHECKED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Case:
 
     ``split`` is the fusion split, and ``sides`` names every division that twins must not cross. ``seen`` has the
     galaxies that shaped the backbone, whose ``provenance`` is kept; ``fitted`` has the ids that scalers and
-    calibration were fitted on. ``known`` marks by id the values that are not missing.
+    calibration were fitted on. ``known`` marks by id the values that are not missing. A work folder's case is its
+    ``own``, and is ``marked`` if its model was trained with leakage allowed.
     """
 
     subject: str
@@ -38,6 +42,8 @@ class Case:
     known: pd.DataFrame
     fitted: dict[str, pd.Index] = field(default_factory=dict)
     finetune_split: pd.Series | None = None
+    own: bool = False
+    marked: bool = False
 
 
 def workdir_case(folder: Workdir) -> Case:
@@ -57,7 +63,13 @@ def workdir_case(folder: Workdir) -> Case:
             fitted = {name: galaxies.index[galaxies[role]] for name, role in uses.items()}
     masks = [table[TABLE_COLUMNS[name]].notna() for name, table in job.tables.items()]
     known = pd.concat(masks, axis=1) if masks else pd.DataFrame(index=sample.roster.index)
-    return Case(f"the work folder {folder.path}", sample, split, sides, job.seen, job.provenance, known, fitted)
+    provenance, record = job.provenance, folder / "backbone" / GALAXIES
+    if not (model or job.features) and record.exists():
+        provenance = Provenance.read(record)
+    seen, marked = sample.seen_by(provenance, folder.cache), model is not None and model.record["leakage"] == "leak"
+    return Case(
+        f"the work folder {folder.path}", sample, split, sides, seen, provenance, known, fitted, None, True, marked
+    )
 
 
 def splits_case(
@@ -74,9 +86,11 @@ def splits_case(
         )
     if finetune_source and not source:
         raise FusionError("--finetune-source needs --source, which holds the galaxies of the fusion split.")
-    files = [path for path in (fusion_split, finetune_split) if path]
-    opened = open_source(source) if source else _source_of_splits(files)
-    other = open_source(finetune_source) if finetune_source else opened
+    if source:
+        opened = open_source(source)
+        other = open_source(finetune_source) if finetune_source else opened
+    else:
+        opened, other = _sources_of_splits([path for path in (fusion_split, finetune_split) if path])
     sample = Sample.of(opened, cache)
 
     def read(path: Path | None, of: Source, lone_part: str) -> pd.Series:
@@ -85,22 +99,29 @@ def splits_case(
         return read_split(path, of.table.index if source else None, lone_part)
 
     split = read(fusion_split, opened, "test")
-    sides, provenance = {"fusion": split}, Provenance()
-    seen = sample.with_twins(provenance.recognise(sample.roster, opened.path, None))
+    sides, provenance, doubt = {"fusion": split}, Provenance(), ""
+    seen = sample.seen_by(provenance, None)
     earlier = read(finetune_split, other, "train") if finetune_split or finetune_source else None
     if earlier is not None and other.path.samefile(opened.path):
         sides["fine-tuning"] = earlier
         roles = pd.concat([pd.Series(role, earlier.index[earlier == part]) for part, role in ROLE_OF_PART.items()])
         roles = roles[~roles.index.duplicated()]
         seen = sample.with_twins(pd.DataFrame({"role": roles, "recorded_as": roles.index, "kind": "same_id"}))
+        if not (
+            source or _named_alike(earlier, split) or _comparable(*(sample.roster.loc[s.index] for s in sides.values()))
+        ):
+            doubt = "the two splits name their galaxies in different ways; give --source to relate them"
     elif earlier is not None:
         roster = load_roster(other, cache)
         for part, role in ROLE_OF_PART.items():
             provenance = provenance.adding(roster.loc[earlier.index[earlier == part]], role, other.path)
         if not _comparable(roster, sample.roster):
             doubt = "ids mean nothing across sources, and these two do not both have positions or images"
-            provenance = Provenance(provenance.galaxies, doubt)
-        seen, earlier = sample.with_twins(provenance.recognise(sample.roster, opened.path, cache)), None
+        seen, earlier = sample.seen_by(provenance, cache), None
+    unchecked = (sample.roster["failure"] != "") & sample.roster["ra"].isna()
+    if unchecked.mean() > UNCHECKED_SHARE:
+        doubt = f"{unchecked.sum():,} galaxies have no position and an image that cannot be read"
+    provenance = Provenance(provenance.galaxies, doubt)
     subject = " against ".join(
         str(name) for name in (fusion_split or source, finetune_split or finetune_source) if name
     )
@@ -114,22 +135,43 @@ def _comparable(*rosters: pd.DataFrame) -> bool:
     )
 
 
-def _source_of_splits(files: list[Path]) -> Source:
-    """Make a source of what split files say themselves: ids, and any positions, labels and image files."""
-    tables = []
-    for path in files:
-        if path.suffix.lower() in (".npy", ".npz"):
-            tables.append(pd.DataFrame({"id": read_split(path, lone_part="test").index}))
-            continue
-        table = read_table(path)
-        ra, dec = columns.positions(table)
-        ids = columns.identifiers(table, columns.require_column(table, columns.ID_NAMES, "ids"))
-        found = pd.DataFrame({"id": ids, "ra": ra, "dec": dec})
-        if label := columns.find_column(table, LABEL_NAMES):
-            found["label"] = columns.texts(table, label)
-        if file := columns.find_column(table, FILE_NAMES):
-            found["file"] = [name and str(path.parent.absolute() / name) for name in columns.texts(table, file)]
-        tables.append(found)
-    joined = pd.concat(tables).groupby("id", sort=False).first().reset_index()
-    joined.attrs["path"] = str(files[0])
-    return source_from_table(joined, files[0].absolute(), files[0].parent)
+def _named_alike(first: pd.Series, second: pd.Series) -> bool:
+    """Tell whether two splits' ids can be compared: they share one, or are both numbers or both names."""
+    numbered = [split.index.str.isdecimal().all() for split in (first, second)]
+    return first.index.isin(second.index).any() or numbered[0] == numbered[1]
+
+
+def _described(path: Path) -> pd.DataFrame:
+    """Return what a split file says itself: ids, and any positions, labels and image files."""
+    if path.suffix.lower() in (".npy", ".npz"):
+        return pd.DataFrame({"id": read_split(path, lone_part="test").index})
+    table = read_table(path)
+    ra, dec = columns.positions(table)
+    ids = columns.identifiers(table, columns.require_column(table, columns.ID_NAMES, "ids"))
+    found = pd.DataFrame({"id": ids, "ra": ra, "dec": dec})
+    if label := columns.find_column(table, LABEL_NAMES):
+        found["label"] = columns.texts(table, label)
+    if file := columns.find_column(table, FILE_NAMES):
+        found["file"] = [name and str((path.parent / name).resolve()) for name in columns.texts(table, file)]
+    return found
+
+
+def _sources_of_splits(files: list[Path]) -> tuple[Source, Source]:
+    """Make the first and last split's sources. They are one, unless an id means a different galaxy in each."""
+    tables = [_described(path) for path in files]
+
+    def source(table: pd.DataFrame, path: Path) -> Source:
+        table = table.groupby("id", sort=False).first().reset_index()
+        table.attrs["path"] = str(path)
+        return source_from_table(table, path.absolute(), path.parent)
+
+    first, last = (
+        table.drop_duplicates("id").set_index("id").reindex(columns=["ra", "dec", "file"])
+        for table in (tables[0], tables[-1])
+    )
+    first, last = first.align(last, join="inner", axis=0)
+    moved = sky.separation_arcsec(directions(first), directions(last)) > SAME_GALAXY_ARCSEC
+    if moved.any() or ((first["file"] != last["file"]) & first["file"].notna() & last["file"].notna()).any():
+        return source(tables[0], files[0]), source(tables[-1], files[-1])
+    joined = source(pd.concat(tables), files[0])
+    return joined, joined

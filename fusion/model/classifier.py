@@ -28,13 +28,18 @@ LARGE_VAL = 1000
 INNER_VAL_FOLDS = 7
 
 
+def _embeddings(inputs: Inputs) -> FloatArray:
+    """Return the image inputs, which have no columns in a model without that branch."""
+    return np.nan_to_num(inputs["image"]) if "image" in inputs else next(iter(inputs.values()))[:, :0]
+
+
 @dataclass(frozen=True)
 class Classifier:
-    """A trained ``net``, its ``calibration`` and, if it has an image branch, a measure of ``novelty``."""
+    """A trained ``net``, its ``calibration`` and a measure of ``novelty``."""
 
     net: FusionNet
     calibration: Calibration
-    novelty: Novelty | None
+    novelty: Novelty
 
     def sample(
         self, inputs: Inputs, passes: int = PASSES, seed: int = 0, frequencies: FloatArray | None = None
@@ -44,9 +49,7 @@ class Classifier:
 
     def unlike(self, inputs: Inputs, looks: FloatArray) -> pd.DataFrame:
         """Tabulate each input's ``novelty``, whether it is ``unlike_training``, and if so the ``unlike_reason``."""
-        novelty, reasons = np.full(len(looks), np.nan), [""] * len(looks)
-        if self.novelty:
-            novelty, reasons = self.novelty(inputs["image"], looks)
+        novelty, reasons = self.novelty(_embeddings(inputs), looks)
         return pd.DataFrame({"novelty": novelty, "unlike_training": novelty > 1, "unlike_reason": reasons})
 
     def write(self, path: Path) -> None:
@@ -54,7 +57,7 @@ class Classifier:
         parts = {
             "net": {name: value.numpy() for name, value in self.net.state_dict().items()},
             "calibration": asdict(self.calibration),
-            "novelty": asdict(self.novelty) if self.novelty else {},
+            "novelty": asdict(self.novelty),
         }
         arrays = {f"{part}.{name}": np.array(value, order="C") for part in parts for name, value in parts[part].items()}
         save_file(arrays, path)
@@ -69,11 +72,7 @@ class Classifier:
                 with torch.random.fork_rng(devices=[]):
                     net = FusionNet(widths, len(calibration.bias)).eval()
                 net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
-                novelty = (
-                    Novelty(*(arrays[f"novelty.{field.name}"] for field in fields(Novelty)))
-                    if "image" in widths
-                    else None
-                )
+                novelty = Novelty(*(arrays[f"novelty.{field.name}"] for field in fields(Novelty)))
         except SafetensorError as error:
             raise FusionError(f"{path}: damaged ({error}). Run `fusion train` again.") from error
         return cls(net, calibration, novelty)
@@ -122,12 +121,9 @@ def fit_classifier(
         calibrated, logits = reserved, sample_logits(net, rows[reserved].inputs)
     counts = np.bincount(rows.codes, minlength=classes).clip(0.5)
     calibration = Calibration.fit(logits, rows.codes[calibrated], counts / counts.sum())
-    novelty = None
-    if "image" in rows.inputs:
-        embeddings = np.nan_to_num(rows.inputs["image"])
-        distinct = np.unique(rows.groups[trained], return_index=True)[1]
-        usual = np.empty((0, 2)) if rows.looks is None else rows.looks[trained][distinct]
-        novelty = Novelty.fit(embeddings[trained][distinct], usual, embeddings[reserved])
+    embeddings, distinct = _embeddings(rows.inputs), np.unique(rows.groups[trained], return_index=True)[1]
+    usual = np.empty((0, 2)) if rows.looks is None else rows.looks[trained][distinct]
+    novelty = Novelty.fit(embeddings[trained][distinct], usual, embeddings[reserved])
     return Fit(Classifier(net, calibration, novelty), epochs, cross_fit, trained, selected, calibrated)
 
 

@@ -1,6 +1,6 @@
 """What earlier steps left in a work folder, joined by id and checked against the source as it is now."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,8 @@ from fusion.data.photometry import COLOURS, catalogue_digest
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
 from fusion.data.splits import class_codes
-from fusion.data.stores import digest, file_digest, read_parquet
+from fusion.data.stores import file_digest, read_parquet
 from fusion.data.workdir import Workdir
-from fusion.features.backbone import GALAXIES
 from fusion.features.store import FEATURES, Features
 from fusion.model.novelty import looks
 from fusion.model.rows import MODALITIES, Inputs, Rows
@@ -83,7 +82,7 @@ class Job:
     def of_model(cls, folder: Workdir, model: SavedModel) -> "Job":
         """Read the inputs that a model was trained on, refusing them if they have changed."""
         job = cls.load(folder, model.record["modalities"])
-        if job.digest(model.record["modalities"]) != model.record["inputs_digest"]:
+        if job.digests != model.record["input_digests"]:
             raise FusionError(
                 f"the labels, features or tables in {folder.path} are not those that {model.folder} was trained on. "
                 "Run `fusion train` again."
@@ -99,17 +98,13 @@ class Job:
 
     @property
     def provenance(self) -> Provenance:
-        """The galaxies behind the features; before there are features, those behind the folder's backbone."""
-        if self.features:
-            return self.features.provenance
-        record = self.folder / "backbone" / GALAXIES
-        return Provenance.read(record) if record.exists() and not (self.folder / FEATURES).exists() else Provenance()
+        """The galaxies behind the features."""
+        return self.features.provenance if self.features else Provenance()
 
     @cached_property
     def seen(self) -> pd.DataFrame:
         """The galaxies of this source that shaped the backbone, with their twins."""
-        found = self.provenance.recognise(self.sample.roster, self.sample.source.path, self.folder.cache)
-        return self.sample.with_twins(found)
+        return self.sample.seen_by(self.provenance, self.folder.cache)
 
     @cached_property
     def usable(self) -> pd.Index:
@@ -132,6 +127,11 @@ class Job:
             looks(self.sample.roster.loc[ids, "fingerprint"]),
         )
 
-    def digest(self, modalities: Iterable[str]) -> str:
-        """Return a hash of the labels and of the named inputs."""
-        return digest(self.sample.digest(), {name: self.about.get(name, {}).get("digest") for name in modalities})
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """A hash of the labels and images, and one of each modality."""
+        return {"sample": self.sample.digest(), **{name: about["digest"] for name, about in self.about.items()}}
+
+    def made(self, digests: Mapping[str, str]) -> bool:
+        """Tell whether a result with these `digests` came from this job's inputs, as far as it has loaded them."""
+        return all(self.digests.get(name, value) == value for name, value in digests.items())

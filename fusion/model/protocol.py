@@ -9,7 +9,7 @@ import pandas as pd
 
 from fusion.audit.findings import verdict
 from fusion.audit.overlap import crossing_twins, seen_in_test, write_leak_free
-from fusion.data.errors import LeakageError, require_range
+from fusion.data.errors import LeakageError, examples, require_range
 from fusion.data.sample import ChosenSplit, choose_split
 from fusion.data.splits import SMALLEST_CLASS, assign_folds, class_codes, require_class_sizes, require_parts
 from fusion.model.job import Job
@@ -71,7 +71,8 @@ def _refusal(job: Job, galaxies: pd.DataFrame, parts: pd.Series, cv: int | None,
             f"trained the backbone and {roles.get('selected', 0):,} selected it"
         )
     else:
-        cause = "the split puts rows that are one galaxy in different parts (`fusion audit-leakage` lists them)"
+        pairs = list(dict.fromkeys(" and ".join(each.ids) for each in crossing_twins(job.sample, galaxies["part"])))
+        cause = f"the split puts {len(pairs):,} pairs that are one galaxy in different parts ({examples(pairs, 3)})"
     path, mended = write_leak_free(job.folder, job.sample, parts, job.seen)
     workdir = shlex.quote(str(job.folder.path))
     if min((mended == "test").sum(), (mended == "val").sum()) < 2:

@@ -9,10 +9,11 @@ from typing import Any
 import pandas as pd
 
 from fusion.data.errors import FusionError
+from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.stores import read_json, read_parquet, write_json, write_parquet
 from fusion.features import hub
-from fusion.features.backbone import GALAXIES, RECORD, open_backbone
+from fusion.features.backbone import GALAXIES, RECORD, find_backbone
 
 MODEL_RECORD, WEIGHTS, HELD_OUT = "model.json", "weights.safetensors", "held-out.parquet"
 
@@ -61,11 +62,14 @@ class SavedModel:
     def _carry_backbone(self) -> None:
         """Copy in a backbone that came from a folder, as another machine could not download it."""
         image = self.record["inputs"].get("image")
-        origin = Path(image["backbone"]) if image else None
-        if not (origin and origin.is_absolute() and (origin / hub.WEIGHTS).exists()):
+        if not (image and Path(image["backbone"]).is_absolute()):
             return
-        if open_backbone(origin).identity == image["recipe"]["weights"]:
-            (self.folder / "backbone").mkdir()
-            for name in (hub.WEIGHTS, hub.CONFIG, RECORD, GALAXIES):
-                if (origin / name).exists():
-                    shutil.copyfile(origin / name, self.folder / "backbone" / name)
+        try:
+            origin = find_backbone(image, self.folder.parent).folder
+        except FusionError as error:
+            note(f"The model goes without its backbone, which `fusion predict` will need as --backbone: {error}")
+            return
+        (self.folder / "backbone").mkdir()
+        for name in (hub.WEIGHTS, hub.CONFIG, RECORD, GALAXIES):
+            if (origin / name).exists():
+                shutil.copyfile(origin / name, self.folder / "backbone" / name)

@@ -1,7 +1,9 @@
 """Train the fusion net on a work folder, and score it on galaxies that shaped nothing."""
 
+import platform
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import pandas as pd
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.scores import balanced_accuracy, bootstrap, classification_scores
 from fusion.data.stores import atomic_path, digest, read_json, write_json
-from fusion.data.workdir import DEFAULT_WORKDIR, MODEL_OUTPUTS, open_workdir
+from fusion.data.workdir import ABLATION_OUTPUTS, DEFAULT_WORKDIR, MODEL_OUTPUTS, open_workdir
 from fusion.model.classifier import Fit, fit_classifier
 from fusion.model.job import Job
 from fusion.model.parallel import run_each
@@ -21,6 +23,7 @@ from fusion.model.saved import MODEL_RECORD, SavedModel
 
 # Part of a model's key. Raise it when the same inputs and settings would give another model.
 TRAINING_VERSION = 1
+LIBRARIES = ("galaxy-fusion", "torch", "timm", "numpy", "scipy", "scikit-learn", "numba", "astropy", "pillow")
 
 
 def train(
@@ -44,13 +47,14 @@ def train(
         if modalities is None and (job.about["image"]["recipe"] or {}).get("greyscale"):
             job = job.without("colours")
         held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
-        key = digest(TRAINING_VERSION, job.digest(job.about), held_out.galaxies.reset_index().to_numpy().tolist(), seed)
+        key = digest(TRAINING_VERSION, job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed)
         records = [folder / "model" / MODEL_RECORD, folder / "metrics.json"]
         if not all(path.exists() and read_json(path).get("key") == key for path in records):
             with atomic_path(folder / "model") as written:
                 metrics = _train(job, held_out, cv, seed, written, key)
-                if (folder / "model").exists():
-                    folder.set_aside("model", *MODEL_OUTPUTS)
+                folder.set_aside("model" if (folder / "model").exists() else "audit", *MODEL_OUTPUTS)
+                if (folder / "ablation.json").exists() and not job.made(read_json(folder / "ablation.json")["inputs"]):
+                    folder.set_aside("ablation", *ABLATION_OUTPUTS)
             write_json(metrics, folder / "metrics.json")
         if held_out.split is not None:
             held_out.split.store(folder, job.sample)
@@ -90,18 +94,21 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
         "modalities": list(rows.inputs),
         "folds": cv,
         "seed": seed,
-    }
-    record = {
-        **marks,
-        "widths": final.classifier.net.widths,
-        "inputs": {name: {k: v for k, v in about.items() if k != "failures"} for name, about in job.about.items()},
-        "inputs_digest": job.digest(job.about),
-        "epochs": final.epochs,
         "calibration": {
             "method": "cross-fitted" if final.cross_fitted else "reserved share of val",
             "galaxies": int(final.calibrated.sum()),
             "temperature": final.classifier.calibration.temperature,
         },
+    }
+    settings = held_out.split and held_out.split.settings
+    record = {
+        **marks,
+        "widths": final.classifier.net.widths,
+        "inputs": {name: {k: v for k, v in about.items() if k != "failures"} for name, about in job.about.items()},
+        "input_digests": job.digests,
+        "split": asdict(settings) if settings else {"protocol": "the user's own"},
+        "epochs": final.epochs,
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
     }
     uses = {
         role: pd.Series(getattr(final, role), used).reindex(ids, fill_value=False)
@@ -113,7 +120,7 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
     codes = rows.codes[scored]
     metrics = classification_scores(codes, probabilities[scored].argmax(axis=1), classes)
     metrics["balanced_accuracy_for_equal_classes"] = balanced_accuracy(codes, for_equal[scored].argmax(axis=1) == codes)
-    metrics["left_out"] = sorted(job.sample.roster.index[job.sample.roster["label"] != ""].difference(job.usable))
+    metrics["left_out"] = sorted(job.sample.roster.index[job.sample.roster["label"] != ""].difference(ids))
     if seen[scored].any():
         roles = job.seen["role"].reindex(ids[scored], fill_value="unseen").to_numpy()
         metrics["by_exposure"] = _by_exposure(replace(rows, inputs={})[scored], probabilities[scored], roles, classes)

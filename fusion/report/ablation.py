@@ -24,7 +24,9 @@ def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
     items = [
         *page.warnings_for(result),
         *map(page.text, result["conclusions"]),
-        page.figure(figures.ablation(variants), f"{result['design']} Bars are 95% intervals over galaxies."),
+        page.figure(
+            "ablation", figures.ablation(variants), f"{result['design']} Bars are 95% intervals over galaxies."
+        ),
         page.table(("Inputs", "Balanced accuracy", f"Paired gain over {result['reference']}", "NLL", *recalls), rows),
     ]
-    page.write_sections(folder, {"ablation": ("Did fusion help?", items)})
+    page.write_sections(folder, {"ablation": ("Did fusion help?", items)}, result)

@@ -22,7 +22,8 @@ PAIRS_SHOWN, ROWS_SHOWN = 24, 40
 
 def write_audit_section(folder: Workdir, audit: "Audit", case: Case) -> None:
     """Write the verdict, the findings, and pairs of cutouts side by side."""
-    page.write_sections(folder, {"audit": ("Leakage audit", list(_items(audit, case)))})
+    name, title = ("audit", "Leakage audit") if case.own else ("other-splits", "Audit of other splits")
+    page.write_sections(folder, {name: (title, _items(audit, case))})
 
 
 def _items(audit: "Audit", case: Case) -> Iterator[page.Item]:

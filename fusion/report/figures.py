@@ -7,14 +7,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from fusion.data.arrays import FloatArray
+from fusion.morphometry.styles import COLOURS, add_legend, class_styles, scatter_classes, short
 from fusion.uncertain.quality import confidence_bins
 
-BLUE, ORANGE, GREY = "#1f5fa8", "#d9730d", "#8a93a3"
+BLUE, ORANGE, GREY = COLOURS[0], COLOURS[3], "0.55"
 AXIS_NAMES = {"redshift": "Redshift", "magnitude": "r (mag)", "size": "Petrosian radius (pixels)"}
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 28 else name[:27] + "…"
 
 
 def confusion(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
@@ -26,7 +24,7 @@ def confusion(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
     figure = Figure(figsize=(side + 0.6, side - 0.4), layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    names, ticks, size = [_short(name) for name in classes], range(len(classes)), min(9, 300 / len(classes))
+    names, ticks, size = [short(name) for name in classes], range(len(classes)), min(9, 300 / len(classes))
     axes.set_xticks(ticks, names, rotation=40, ha="right", rotation_mode="anchor", fontsize=size, parse_math=False)
     axes.set_yticks(ticks, names, fontsize=size, parse_math=False)
     axes.set(xlabel="Predicted", ylabel="Label")
@@ -37,9 +35,9 @@ def confusion(table: pd.DataFrame, classes: Sequence[str]) -> Figure:
 
 
 def reliability(table: pd.DataFrame, summary: Mapping[str, Any]) -> Figure:
-    """Draw accuracy against confidence, risk against coverage, and the entropy of right and wrong answers."""
-    figure = Figure(figsize=(11, 3.5), layout="constrained")
-    calibration, risk, entropy = figure.subplots(1, 3)
+    """Draw accuracy against confidence, risk against coverage, entropy, and the sizes of the sets."""
+    figure = Figure(figsize=(11.5, 3.1), layout="constrained")
+    calibration, risk, entropy, sets = figure.subplots(1, 4)
     correct = table["label"] == table["predicted"]
     bins = table.assign(correct=correct).groupby(confidence_bins(table["confidence"].to_numpy()))
     accuracy, count = bins["correct"].mean(), bins.size()
@@ -59,6 +57,10 @@ def reliability(table: pd.DataFrame, summary: Mapping[str, Any]) -> Figure:
         entropy.hist(table.loc[rows, "entropy"], edges, histtype="step", linewidth=1.8, color=colour, label=name)
     entropy.set(xlabel="Predictive entropy (nats)", ylabel="Galaxies")
     entropy.legend(frameon=False)
+    sizes = table["prediction_set"].map(len).value_counts()
+    sets.bar(sizes.index, sizes, color=BLUE)
+    sets.set(xlabel="Classes in the prediction set", ylabel="Galaxies")
+    sets.locator_params(integer=True, min_n_ticks=1)
     return figure
 
 
@@ -74,6 +76,34 @@ def trends(against: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
             axes.plot(medians, [each[score] for each in bins], "o-", color=colour, label=label)
         axes.set_xlabel(AXIS_NAMES[name])
     panels[0].legend(frameon=False)
+    return figure
+
+
+def embedding_map(embeddings: FloatArray, labels: pd.Series, all_labels: pd.Series) -> Figure:
+    """Draw embeddings in two dimensions, by the t-SNE of their leading principal components."""
+    from sklearn.decomposition import PCA
+    from sklearn.manifold import TSNE
+
+    scaled = (embeddings - embeddings.mean(axis=0)) / (embeddings.std(axis=0) + 1e-9)
+    leading = PCA(min(30, *scaled.shape), random_state=0).fit_transform(scaled)
+    layout = TSNE(perplexity=min(30, len(leading) / 4), max_iter=400, init="random", angle=0.8, random_state=0)
+    figure, styles = Figure(figsize=(9, 5.6), layout="constrained"), class_styles(all_labels)
+    axes = figure.subplots()
+    scatter_classes(axes, pd.DataFrame(layout.fit_transform(leading)).assign(label=labels.to_numpy()), styles, 0.85)
+    axes.set(xticks=[], yticks=[])
+    add_legend(figure, styles, "Label")
+    return figure
+
+
+def colour_magnitude(colours: pd.DataFrame, labels: pd.Series) -> Figure:
+    """Draw g−r and u−r against Mr, brighter to the right."""
+    figure, styles = Figure(figsize=(11.5, 4.4), layout="constrained"), class_styles(labels)
+    panels = figure.subplots(1, 2, sharex=True)
+    for axes, (column, name) in zip(panels, {"g_r": "g − r", "u_r": "u − r"}.items(), strict=True):
+        scatter_classes(axes, colours[["abs_mag_r", column]].assign(label=labels), styles, 0.7)
+        axes.set(xlabel="$M_r$", ylabel=name)
+    panels[0].invert_xaxis()
+    add_legend(figure, styles, "Label")
     return figure
 
 

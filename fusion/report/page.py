@@ -3,7 +3,9 @@
 import base64
 import io
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -17,7 +19,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Item = dict[str, Any]
-SECTIONS = ("scores", "uncertainty", "audit", "ablation", "morphometry", "methods")
+SECTIONS = ("scores", "uncertainty", "ablation", "sample", "galaxies", "audit", "other-splits", "methods")
+# Fewer calibration galaxies than this give no usable temperature, and sets that hold most classes.
+FEW_CALIBRATED = 10
 THUMBNAIL_SIDE = 168
 
 
@@ -47,11 +51,9 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: boo
     return {"kind": "table", "columns": columns, "rows": cells, "numeric": numeric}
 
 
-def figure(drawn: "Figure", caption: str) -> Item:
-    """A figure as an embedded PNG."""
-    stream = io.BytesIO()
-    drawn.savefig(stream, format="png", dpi=110, metadata={"Software": None})
-    return {"kind": "figure", "png": base64.b64encode(stream.getvalue()).decode(), "words": caption}
+def figure(name: str, drawn: "Figure", caption: str) -> Item:
+    """A figure, to be embedded as a PNG and saved as ``name``.pdf."""
+    return {"kind": "figure", "name": name, "drawn": drawn, "words": caption}
 
 
 def gallery(cards: Iterable[tuple[Sequence[ByteArray | None], Sequence[str]]]) -> Item:
@@ -101,14 +103,37 @@ def warnings_for(marks: Mapping[str, Any]) -> list[Item]:
         items.append(banner("leak", "Leaking: held-out galaxies shaped this model. Do not publish these scores."))
     if marks["leakage"] == "unverifiable":
         items.append(banner("unverifiable", f"Unverifiable: {marks['doubt']}, so leakage cannot be ruled out."))
+    if (count := marks.get("calibration", {}).get("galaxies", FEW_CALIBRATED)) < FEW_CALIBRATED:
+        words = (
+            f"Barely calibrated: only {count} val galaxies were free to calibrate on, so do not rely on confidences."
+        )
+        items.append(banner("unverifiable", words))
     return items
 
 
-def write_sections(folder: Workdir, sections: Mapping[str, tuple[str, Sequence[Item]]]) -> None:
+def _render(item: Item, folder: Path, stamp: str) -> Item:
+    """Save a figure as PDF, bearing any warning so that it cannot travel without it, and return it as a PNG."""
+    drawn, stream = item.pop("drawn"), io.BytesIO()
+    drawn.savefig(stream, format="png", dpi=110, metadata={"Software": None})
+    if stamp:
+        drawn.suptitle(stamp, color="#D55E00", fontsize="small")
+    drawn.savefig(folder / f"{item['name']}.pdf", metadata={"CreationDate": None})
+    return {**item, "png": base64.b64encode(stream.getvalue()).decode()}
+
+
+def write_sections(
+    folder: Workdir, sections: Mapping[str, tuple[str, Iterable[Item]]], marks: Mapping[str, Any] | None = None
+) -> None:
     """Store sections, each a title and its items, and write ``report.html`` from all that the folder has."""
+    stamp = ", ".join(warning["words"].split(":")[0] for warning in warnings_for(marks)) if marks else ""
     for name, (title, items) in sections.items():
-        write_json({"name": name, "title": title, "content": items}, folder / ".report" / f"{name}.json")
-    stored = [read_json(path) for name in SECTIONS if (path := folder / ".report" / f"{name}.json").exists()]
+        with atomic_path(folder / "figures" / name) as written, warnings.catch_warnings():
+            # A class name in a script that the font lacks is drawn as boxes; the page's tables still show it.
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            written.mkdir()
+            content = [_render(item, written, stamp) if item["kind"] == "figure" else item for item in items]
+            write_json({"name": name, "title": title, "content": content}, written / ".section.json")
+    stored = [read_json(path) for name in SECTIONS if (path := folder / "figures" / name / ".section.json").exists()]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fusion.report", "."), autoescape=True, trim_blocks=True
     )

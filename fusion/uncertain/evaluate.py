@@ -10,6 +10,7 @@ import xarray as xr
 
 from fusion.data.errors import require_range
 from fusion.data.stores import FORMAT_VERSION, atomic_path, write_json, write_parquet
+from fusion.data.tables import write_table
 from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
@@ -17,6 +18,7 @@ from fusion.model.rows import Inputs
 from fusion.model.sampling import PASSES
 from fusion.model.saved import SavedModel
 from fusion.report.results import write_result_sections
+from fusion.uncertain.labelling import label_next, likely_label_errors
 from fusion.uncertain.measures import describe
 from fusion.uncertain.quality import Outcomes
 
@@ -25,11 +27,15 @@ COVARIATES = {"magnitude": ("colours", "mag_r"), "size": ("morphometry", "rpetro
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """A ``table`` with a row a held-out galaxy, the ``summary`` of scores, and the ``passes`` behind them."""
+    """A ``table`` with a row a held-out galaxy, the ``summary`` of scores, and the ``passes`` behind them.
+
+    ``label_next`` ranks the galaxies whose labels would teach most.
+    """
 
     table: pd.DataFrame
     summary: dict[str, Any]
     passes: xr.Dataset
+    label_next: pd.DataFrame
 
 
 def estimate_uncertainty(
@@ -40,7 +46,7 @@ def estimate_uncertainty(
     by_class: bool = False,
     seed: int = 0,
 ) -> Uncertainty:
-    """Write ``uncertainty.parquet``, ``uncertainty.json``, ``uncertainty.zarr`` and ``report.html``.
+    """Write ``uncertainty.parquet``, ``uncertainty.json``, ``uncertainty.zarr``, ``label-next.csv`` and the report.
 
     The galaxies are the test part, or after cross-validation all of them, each from the model that held it out.
     Sets hold the true class with probability ``coverage``, over all galaxies or ``by_class`` within each.
@@ -64,6 +70,7 @@ def estimate_uncertainty(
         settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
         labels = job.sample.roster.loc[folds.index, "label"]
         table = pd.concat([labels.reset_index(), describe(sampled, sets, classes), pd.concat(unlike)], axis=1).assign(
+            likely_label_error=likely_label_errors(sampled.mean(axis=0), rows),
             modalities=_modalities(rows.inputs),
             fold=folds.to_numpy(),
             leakage=marks["leakage"],
@@ -102,8 +109,10 @@ def estimate_uncertainty(
             dataset.to_zarr(partial, zarr_format=2)
         write_parquet(table, folder / "uncertainty.parquet", marks | settings)
         write_json(summary, folder / "uncertainty.json")
-        write_result_sections(job, model, table, summary)
-    return Uncertainty(table, summary, dataset)
+        ranked = label_next(job, model, table, passes, seed)
+        write_table(ranked, folder / "label-next.csv")
+        write_result_sections(job, model, table, ranked, summary)
+    return Uncertainty(table, summary, dataset, ranked)
 
 
 def _modalities(inputs: Inputs) -> list[str]:

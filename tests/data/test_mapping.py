@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pandas as pd
 import pytest
@@ -78,3 +79,11 @@ def test_newer_and_damaged_stores_are_refused_by_name(tmp_path):
 def test_a_work_folder_refuses_a_second_source(job, own_survey):
     with open_workdir(job) as workdir, pytest.raises(FusionError, match="holds work on"):
         workdir.bind(own_survey)
+
+
+def test_a_copied_project_uses_its_own_catalogue(own_survey, tmp_path):
+    with open_workdir(own_survey.parent / "run") as workdir:
+        workdir.bind(own_survey)
+    copy = shutil.copytree(own_survey.parent, tmp_path / "copy")
+    with open_workdir(copy / "run") as workdir:
+        assert workdir.source().path.samefile(copy / "catalogue.csv")

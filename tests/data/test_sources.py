@@ -2,6 +2,7 @@ import h5py
 import numpy as np
 import pytest
 from astropy.io import fits
+from astropy.table import Table
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -108,3 +109,17 @@ def test_real_fits_files_read_or_say_why_not(real_data):
             outcomes[galaxy.id] = str(error)
     assert "truncated" in outcomes.pop("example_incomplete")
     assert set(outcomes.values()) == {(424, 424, 3)}
+
+
+@pytest.mark.parametrize("above", [("train", "test"), ("images", "images"), ("all/Training", "all/val")])
+def test_folders_above_the_classes_are_not_classes(above, tmp_path):
+    save(tmp_path / above[0] / "spiral" / "a.png")
+    save(tmp_path / above[1] / "round" / "b.png")
+    assert open_source(tmp_path).table["label"].to_dict() == {"a": "spiral", "b": "round"}
+
+
+def test_a_fits_file_is_one_image_or_a_catalogue(tmp_path):
+    fits.writeto(tmp_path / "one.fits", GALAXY.flux[..., 1])
+    Table({"ID": [7, 8, 9, 10], "RA": [0, 0, 0, 5.0], "DEC": [0.0] * 4}).write(tmp_path / "many.fits")
+    assert [galaxy.id for galaxy in open_source(tmp_path / "one.fits").galaxies()] == ["one"]
+    assert open_source(tmp_path / "many.fits").table["ra"].dropna().to_dict() == {"10": 5}

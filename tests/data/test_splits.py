@@ -80,7 +80,7 @@ def test_a_mended_split_keeps_seen_galaxies_out_and_its_test_part_full(seed):
 
 def test_split_files_as_arrays_and_tables(tmp_path):
     ids = pd.Index(list("abcd"))
-    np.savez(tmp_path / "s.npz", train_idx=[0, 1], validation=[2], idx_test=[3], seed=42)
+    np.savez(tmp_path / "s.npz", train_idx=[0, 1], validation=[2], idxTest=[3], y_test=[0], seed=42)
     (tmp_path / "s.csv").write_text("ID;Subset\na;Train\nb;training\nc;VALID\nd;test\n")
     expected = {"a": "train", "b": "train", "c": "val", "d": "test"}
     assert read_split(tmp_path / "s.npz", ids).to_dict() == read_split(tmp_path / "s.csv", ids).to_dict() == expected

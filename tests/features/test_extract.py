@@ -15,6 +15,7 @@ from fusion.features import precision
 from fusion.features.backbone import open_backbone
 from fusion.features.encoders import load_encoder
 from fusion.features.readout import dihedral
+from fusion.features.saliency import saliency
 
 CPU = torch.device("cpu")
 needs_int8 = pytest.mark.skipif("int8" not in precision.offered("dinov2", CPU), reason="int8 needs an x86 CPU")
@@ -174,3 +175,11 @@ def test_a_failed_download_says_how_to_use_a_folder(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(fusion.FusionError, match=r"(?s)no network.*into a folder and pass it as --backbone"):
         open_backbone("nobody/nothing")
+
+
+def test_saliency_lies_where_the_read_out_looks(backbone):
+    opened = open_backbone(backbone)
+    frame = opened.readout.frame(simulate_galaxy("spiral", np.random.default_rng(0)).rgb())
+    weight = saliency(load_encoder(opened, opened.readout), frame, lambda embedding: embedding[0, 0])
+    assert (weight.max(), weight[:20].max()) == (1, 0)
+    assert weight[98:126, 98:126].mean() > 2 * weight[50:70, 98:126].mean()

@@ -152,3 +152,22 @@ def test_provenance_accumulates_and_the_earlier_backbone_is_kept(run, survey):
     assert set(open_backbone(done.folder).provenance.galaxies.index) >= first | set(split.index[split == "train"])
     assert done.record["test_left_out_as_seen"] == len(first & set(split.index[split == "test"])) > 0
     assert set(open_backbone(run / "earlier" / "backbone-1" / "backbone").provenance.galaxies.index) == first
+
+
+def test_the_model_carries_the_backbone_of_its_features_wherever_that_went(survey, backbone, tmp_path):
+    first = fusion.finetune(survey[0], tmp_path / "run", backbone=backbone, **{**QUICK, "epochs": 1})
+    fusion.extract_features(survey[0], tmp_path / "run", backbone=first.folder)
+    fusion.finetune(survey[0], tmp_path / "run", model="simple-cnn", epochs=1)
+    renamed = (tmp_path / "run").rename(tmp_path / "renamed")
+    fusion.train(renamed)
+    assert open_backbone(renamed / "model" / "backbone").weights_digest == first.record["weights_digest"]
+
+
+def test_a_model_with_nothing_to_calibrate_on_says_so(run, command):
+    split = pd.read_csv(run / "split.csv")
+    split.loc[split["split"] == "val", "split"] = "train"
+    trained = open_backbone(run / "backbone").provenance.galaxies.query("role == 'trained'").index[:20]
+    split.loc[split["id"].isin(trained), "split"] = "val"
+    split.to_csv(run / "split.csv", index=False)
+    assert "only 0 val galaxies" in command("train", "-w", run)[1]
+    assert set(fusion.estimate_uncertainty(run).table["prediction_set"].map(len)) == {5}

@@ -6,13 +6,16 @@ import fusion
 
 
 def test_every_combination_stands_beside_the_baselines(job):
-    result = fusion.ablate(job, seeds=1, cv=2, spirals=["edge-on", "spiral"])
+    result = fusion.ablate(job, seeds=1, cv=2, spirals=["merger", "spiral"])
     variants = result["variants"]
     assert len(variants) == 7 + 4
     assert variants["masks only"]["balanced_accuracy"] < 0.35 < variants["image"]["balanced_accuracy"]
     assert variants["image"]["gain_interval"] == [0, 0]
     assert variants["colour-blind"]["nll"] != variants["image + morphometry"]["nll"]
-    assert 0 < variants["colour-blind"]["red_spirals"] <= 1
+    assert result["colour_groups"]["red_spirals"] > 2
+    assert variants["colour-blind"]["red_spirals"] > 0.2
+    fusion.train(job, modalities=["colours"])
+    fusion.audit_leakage(job)
     assert "Did fusion help?" in (job / "report.html").read_text()
 
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -113,3 +114,36 @@ def test_shortcuts_are_found_only_where_they_are(planted):
         test = permutation_test(guess, codes)
         assert (test["p_value"] <= 0.01) == planted
         assert test["chance"] == pytest.approx(1 / 3, abs=0.02)
+
+
+def test_two_tables_that_number_their_rows_differently_are_compared_by_position(survey, tmp_path):
+    table = pd.read_csv(survey[0])[["ra", "dec"]]
+    for name, rows in {"a.csv": table, "b.csv": table[::-1]}.items():
+        rows.assign(id=range(150), split=["train"] * 130 + ["test"] * 20).to_csv(tmp_path / name, index=False)
+    audit = fusion.audit_leakage(tmp_path, finetune_split=tmp_path / "a.csv", fusion_split=tmp_path / "b.csv")
+    assert (audit.verdict, audit.test_seen_in_training) == ("leak", 20)
+
+
+def test_what_cannot_be_compared_is_never_clean(finished, survey, tmp_path):
+    np.save(tmp_path / "latest_rows.npy", np.arange(150))
+    splits = {"finetune_split": tmp_path / "latest_rows.npy", "fusion_split": finished / "split.csv"}
+    assert fusion.audit_leakage(tmp_path, **splits).verdict == "unverifiable"
+    assert fusion.audit_leakage(tmp_path, source=survey[0], **splits).test_seen_in_training == 23
+    pd.read_csv(survey[0])[["id", "file"]].to_csv(tmp_path / "lost.csv", index=False)
+    audit = fusion.audit_leakage(tmp_path, source=tmp_path / "lost.csv", fusion_split=finished / "split.csv")
+    assert (audit.verdict, len(audit.failures)) == ("unverifiable", 150)
+
+
+def test_an_audit_of_other_splits_leaves_the_jobs_verdict_in_its_report(job, tmp_path):
+    np.savez(tmp_path / "split.npz", train=[0, 1], test=[1, 2])
+    assert fusion.audit_leakage(job, fusion_split=tmp_path / "split.npz").verdict == "leak"
+    own, other = (job / "report.html").read_text().split('<h2 id="other-splits"')
+    assert ("banner leak" in own, "banner clean" in own, "banner leak" in other) == (False, True, True)
+
+
+def test_an_audit_made_before_training_does_not_outlive_it(job):
+    shutil.rmtree(job / "model")
+    assert fusion.audit_leakage(job).verdict == "clean"
+    fusion.train(job, modalities=["colours"])
+    assert not (job / "audit.json").exists()
+    assert not (job / "figures" / "audit").exists()

@@ -85,3 +85,14 @@ def test_imported_features_are_unverifiable_wherever_a_score_is_shown(job, surve
     assert command("audit-leakage", "-w", job)[0] == 4
     assert json.loads((job / "metrics.json").read_text())["leakage"] == "unverifiable"
     assert "Unverifiable" in (job / "report.html").read_text()
+
+
+def test_a_users_own_split_is_used_counted_and_never_destroyed(job):
+    own = pd.read_csv(job / "split.csv")[10:].assign(remark="mine")
+    own.to_csv(job / "split.csv", index=False)
+    assert len(fusion.train(job, modalities=["colours"])["left_out"]) == 10
+    assert "mine" in (job / "split.csv").read_text()
+    own[10:].to_csv(job / "other.csv", index=False)
+    assert len(fusion.train(job, modalities=["colours"], split=job / "other.csv")["left_out"]) == 20
+    assert "mine" in (job / "earlier" / "split-1" / "split.csv").read_text()
+    assert fusion.train(job, modalities=["colours"], protocol="permutation")["left_out"] == []

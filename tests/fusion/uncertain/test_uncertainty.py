@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,13 +57,20 @@ def test_the_same_seed_repeats_and_more_coverage_widens_sets(job):
     assert wider["prediction_set"].map(len).sum() > stored["prediction_set"].map(len).sum()
 
 
-def test_the_report_is_self_contained_and_keeps_class_names_as_text(own_survey, backbone, tmp_path):
-    table = pd.read_csv(own_survey)
-    table["label"] = np.where(table["label"] == "elliptical", "<script>x</script>", r"$\nonsense$ é")
-    table.to_csv(own_survey, index=False)
-    report = fusion.run(own_survey, tmp_path / "run", backbone=backbone).report.read_text()
-    assert "<script>" not in report
-    assert "&lt;script&gt;x" in report
-    assert "Simulated galaxies" in report
-    assert {link[:5] for link in re.findall(r'src="([^"]*)', report)} == {"data:"}
-    assert re.findall(r'<h2 id="(\w+)', report) == ["scores", "uncertainty", "audit", "morphometry", "methods"]
+def test_wrong_labels_are_singled_out_and_unlabelled_galaxies_ranked(own_survey, tmp_path):
+    table, rng = pd.read_csv(own_survey), np.random.default_rng(0)
+    embeddings = np.eye(5)[pd.factorize(table["label"])[0]]
+    embeddings[140:143] = 0.5 * (embeddings[140:143] + embeddings[141:144])
+    np.save(tmp_path / "mine.npy", embeddings + rng.normal(0, 0.1, (150, 5)))
+    table.loc[[0, 1], "label"] = "merger"
+    table.loc[130:, "label"] = ""
+    table.drop(columns="file").to_csv(own_survey, index=False)
+    fusion.import_features(own_survey, tmp_path / "mine.npy", tmp_path)
+    fusion.train(tmp_path, cv=2)
+    result = fusion.estimate_uncertainty(tmp_path)
+    assert list(result.table.query("likely_label_error")["id"]) == list(table["id"][:2])
+    ranked = pd.read_csv(tmp_path / "label-next.csv")
+    assert set(ranked["id"]) == set(table["id"][130:])
+    assert ranked.query("not unlike_training")["mutual_information"].is_monotonic_decreasing
+    assert set(ranked.nlargest(3, "entropy")["id"]) == set(table["id"][140:143])
+    assert len(fusion.predict(own_survey, tmp_path, features=tmp_path / "mine.npy")) == 150

@@ -1,0 +1,108 @@
+"""The report's sections that show the galaxies themselves: maps of the sample, and cutouts worth a look."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from matplotlib import colormaps
+
+from fusion.data.arrays import ByteArray
+from fusion.data.errors import FusionError
+from fusion.features.backbone import find_backbone
+from fusion.features.encoders import load_encoder
+from fusion.features.readout import ReadOut
+from fusion.features.saliency import saliency
+from fusion.model.classifier import Classifier
+from fusion.model.fitting import tensors
+from fusion.model.job import Job
+from fusion.model.saved import SavedModel
+from fusion.morphometry.figures import plot_planes
+from fusion.report import figures, page
+from fusion.report.cutouts import cutouts_of
+
+GALLERY, EXPLAINED, RANKS_SHOWN = 12, 6, 15
+MAPPED = 1500
+
+
+def sample_items(job: Job) -> Iterator[page.Item]:
+    """Yield the embedding map, the morphometry planes and the colour–magnitude diagram, as far as there are data."""
+    labels = job.sample.roster["label"]
+    if job.features:
+        rows = np.random.default_rng(0).permutation(len(job.features.ids))[:MAPPED]
+        drawn = figures.embedding_map(job.features.embeddings[rows], labels[job.features.ids[rows]], labels)
+        caption = f"The embeddings of {len(rows):,} galaxies, laid out by t-SNE without their labels."
+        yield page.figure("embedding-map", drawn, f"{caption} Only nearness means anything.")
+    if "morphometry" in job.tables:
+        caption = (
+            "Gini–M20 and concentration–asymmetry by label; large markers are medians, with bars across the "
+            f"quartiles. Measured on {job.about['morphometry']['pixel_kind']} pixels."
+        )
+        yield page.figure("morphometry-planes", plot_planes(job.tables["morphometry"], labels), caption)
+    if "colours" in job.tables and job.tables["colours"]["abs_mag_r"].notna().any():
+        extinction = job.about["colours"]["conventions"]["extinction"]
+        caption = f"Colour against absolute magnitude, without K-correction; extinction: {extinction}."
+        yield page.figure("colour-magnitude", figures.colour_magnitude(job.tables["colours"], labels), caption)
+
+
+def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[page.Item]:
+    """Yield the galleries of held-out galaxies, where the model looked, and what to label next."""
+    cutout, suspect = cutouts_of(job.sample.source), table["likely_label_error"]
+    mistakes = table[(table["label"] != table["predicted"]) & ~suspect]
+    picks = {
+        "The most uncertain galaxies": table.nlargest(GALLERY, "entropy"),
+        "Confident mistakes": mistakes.nlargest(GALLERY, "confidence"),
+        f"Likely label errors ({suspect.sum():,})": table[suspect].nlargest(GALLERY, "confidence"),
+    }
+    for title, rows in picks.items():
+        yield page.heading(title)
+        yield page.gallery(([cutout(row.id)], _lines(row)) for row in rows.itertuples())
+    yield page.text("A likely label error has a probability below 0.05, and at most one of ten look-alikes shares it.")
+    if job.features:
+        yield page.heading("Where the model looked")
+        yield from _where_it_looked(job, model, table)
+    yield page.heading("Which galaxies to label next")
+    which = "Every galaxy has a label, so these are held-out ones" if ranked["label"].any() else "Unlabelled galaxies"
+    yield page.text(f"{which}, ranked by what their label would teach. All {len(ranked):,} are in label-next.csv.")
+    cells = [
+        (row.rank, row.id, row.label, row.predicted, f"{row.confidence:.2f}", f"{row.mutual_information:.3f}")
+        for row in ranked[:RANKS_SHOWN].itertuples()
+    ]
+    yield page.table(("Rank", "Galaxy", "Label", "Predicted", "Confidence", "Mutual information"), cells, numeric=False)
+
+
+def _lines(row: pd.Series) -> list[str]:
+    return [row.id, f"Label: {row.label}", f"Model: {row.predicted}, {row.confidence:.2f}"]
+
+
+def _preference(
+    classifier: Classifier, others: dict[str, torch.Tensor], code: int, embedding: torch.Tensor
+) -> torch.Tensor:
+    logits = classifier.net({**others, "image": embedding})[0]
+    return logits[code] - logits.mean()
+
+
+def _where_it_looked(job: Job, model: SavedModel, table: pd.DataFrame) -> Iterator[page.Item]:
+    about, cutout = job.about["image"], cutouts_of(job.sample.source)
+    try:
+        backbone = find_backbone(about, job.folder.path)
+    except FusionError as error:
+        yield page.text(f"Not shown: {error}")
+        return
+    readout = ReadOut(**about["recipe"]["readout"])
+    encoder, cards = load_encoder(backbone, readout), []
+    surest = table.sort_values("confidence", ascending=False).drop_duplicates("predicted")
+    for row in surest[:EXPLAINED].itertuples():
+        if (rgb := cutout(row.id)) is not None:
+            frame = readout.frame(rgb, greyscale=about["recipe"]["greyscale"])
+            classifier = Classifier.read(model.weights(row.fold), model.record["widths"])
+            others, code = tensors(job.inputs(pd.Index([row.id]))), model.classes.index(row.predicted)
+            weight = saliency(encoder, frame, partial(_preference, classifier, others, code))
+            heat: ByteArray = colormaps["inferno"](weight, bytes=True)[..., :3]
+            cards.append(([frame, (0.7 * heat + 0.3 * frame).astype(np.uint8)], _lines(row)))
+    yield page.gallery(cards)
+    yield page.text(
+        "The surest galaxy of several classes: the frame that the backbone saw, and in bright colours the pixels "
+        "that most move the predicted class (the smoothed size of its gradient). Black is not read at all."
+    )

@@ -1,0 +1,47 @@
+"""The report's section on how to repeat the job."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fusion.model.job import Job
+from fusion.model.saved import SavedModel
+from fusion.report import page
+
+FAILURES_SHOWN = 100
+SHOWN = {
+    "image": ("backbone", "recipe", "stretches", "imported_from"),
+    "morphometry": ("pixel_kind", "settings"),
+    "colours": ("conventions",),
+}
+
+
+def _flatten(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _flatten(f"{name} {key}".replace("_", " ").removeprefix(" "), inner)
+    elif value is not None:
+        yield f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}"
+
+
+def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Iterator[page.Item]:
+    """Yield every recorded setting and version, and the galaxies that failed."""
+    record, uses = model.record, model.galaxies()[["trained", "selected", "calibrated"]].sum()
+    facts = {
+        "Source": {"path": job.sample.source.path, "galaxies": len(job.sample.roster)},
+        **{name.capitalize(): {key: about.get(key) for key in SHOWN[name]} for name, about in record["inputs"].items()},
+        "Fine-tuning": {"galaxies that": job.provenance.galaxies["role"].value_counts().to_dict()},
+        "Split": {"folds": record["folds"], "seed": record["seed"]} if record["folds"] else record["split"],
+        "Net": {"epochs": record["epochs"], "seed": record["seed"], "galaxies that": uses.to_dict()},
+        "Calibration": record["calibration"],
+        "Uncertainty": {key: summary[key] for key in ("passes", "coverage_asked", "by_class", "seed")},
+        "Versions": record["versions"],
+    }
+    rows = [(step, "; ".join(_flatten("", about))) for step, about in facts.items()]
+    yield page.table(("Step", "Recorded settings"), [row for row in rows if row[1]], numeric=False)
+    failures = [("image", *each) for each in job.about.get("image", {}).get("failures", {}).items()]
+    if "morphometry" in job.tables:
+        reasons = job.tables["morphometry"]["failure"]
+        failures += [("morphometry", *each) for each in reasons[reasons != ""].items()]
+    if failures:
+        yield page.heading(f"Failures ({len(failures):,})")
+        yield page.table(("Step", "Galaxy", "Reason"), failures[:FAILURES_SHOWN], numeric=False)

@@ -1,0 +1,48 @@
+"""Where a person's time is best spent: labels that are probably wrong, and galaxies to label next."""
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.arrays import BoolArray, FloatArray
+from fusion.model.classifier import Classifier
+from fusion.model.job import Job
+from fusion.model.novelty import looks
+from fusion.model.rows import Rows
+from fusion.model.saved import SavedModel
+from fusion.uncertain.measures import describe
+
+# A label is suspect if the model gives it less than this, and at most one of so many look-alikes has it.
+IMPLAUSIBLE, LOOK_ALIKES = 0.05, 10
+RANKED_COLUMNS = ["id", "label", "predicted", "confidence", "entropy", "mutual_information"]
+
+
+def likely_label_errors(probabilities: FloatArray, rows: Rows) -> BoolArray:
+    """Mark held-out galaxies whose label both the model and the galaxies nearest in its inputs contradict."""
+    suspect = probabilities[np.arange(len(rows)), rows.codes] < IMPLAUSIBLE
+    values = pd.DataFrame(np.hstack(list(rows.inputs.values())))
+    scaled = ((values - values.mean()) / values.std()).fillna(0).to_numpy(np.float32)
+    lengths = np.square(scaled).sum(axis=1)
+    for row in np.flatnonzero(suspect):
+        distances = np.where(rows.groups == rows.groups[row], np.inf, lengths - 2 * (scaled @ scaled[row]))
+        suspect[row] = (rows.codes[np.argsort(distances)[:LOOK_ALIKES]] == rows.codes[row]).sum() <= 1
+    return suspect
+
+
+def label_next(job: Job, model: SavedModel, held_out: pd.DataFrame, passes: int, seed: int) -> pd.DataFrame:
+    """Rank galaxies by mutual information, which is what their label would teach the model.
+
+    They are the source's unlabelled galaxies or, if it has none, the held-out ones, for a second opinion. Inputs
+    unlike the training set come last, as many are junk, and a galaxy with several rows is listed once.
+    """
+    roster, candidates = job.sample.roster, held_out
+    ids = roster.index[~job.sample.groups.isin(job.sample.groups[roster["label"] != ""])]
+    ids = ids.intersection(job.features.ids) if job.features else ids
+    if len(ids):
+        classifier, inputs = Classifier.read(model.weights(), model.record["widths"]), job.inputs(ids)
+        sampled = classifier.sample(inputs, passes, seed)
+        candidates = describe(sampled, np.ones(sampled.shape[1:], bool), model.classes).assign(id=ids, label="")
+        candidates = candidates.join(classifier.unlike(inputs, looks(roster.loc[ids, "fingerprint"])))
+    ranked = candidates.sort_values(["unlike_training", "mutual_information"], ascending=[True, False])
+    ranked = ranked.loc[~ranked["id"].map(job.sample.groups).duplicated(), [*RANKED_COLUMNS, "unlike_training"]]
+    ranked.insert(0, "rank", np.arange(1, len(ranked) + 1))
+    return ranked.assign(leakage=model.record["leakage"]).reset_index(drop=True)
