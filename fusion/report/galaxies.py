@@ -58,7 +58,10 @@ def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.Da
     for title, rows in picks.items():
         yield page.heading(title)
         yield page.gallery(([cutout(row.id)], _lines(row)) for row in rows.itertuples())
-    yield page.text("A likely label error has a probability below 0.05, and at most one of ten look-alikes shares it.")
+    yield page.text(
+        "Such a label has a probability below 0.05, and at most one of ten look-alikes shares it. "
+        "These are candidates to inspect: some are the model's own errors."
+    )
     if job.features:
         yield page.heading("Where the model looked")
         yield from _where_it_looked(job, model, table)

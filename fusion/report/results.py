@@ -50,8 +50,8 @@ def _scores(
         ("Balanced accuracy", metrics, "balanced_accuracy"),
         ("Accuracy", metrics, "accuracy"),
         ("Calibration error", summary, "ece"),
-        (f"Coverage of {summary['coverage_asked']:.0%} sets", summary, "coverage"),
-        ("Errors found, AUROC", summary, "auroc_confidence"),
+        (f"{summary['coverage_asked']:.0%} sets cover", summary, "coverage"),
+        ("Error AUROC", summary, "auroc_confidence"),
     )
     leakage = ("Leakage", metrics["leakage"], "checked before training")
     yield page.tiles([*((title, *page.stacked(of, name)) for title, of, name in headlines), leakage])
@@ -84,8 +84,7 @@ def _uncertainty(table: pd.DataFrame, summary: Mapping[str, Any]) -> Iterator[pa
     calibration, sets = summary["calibration"], "class-wise" if summary["by_class"] else "marginal"
     yield page.text(
         f"{summary['passes']} passes of MC dropout. The temperature and the {sets} "
-        f"conformal sets were calibrated on {calibration['galaxies']:,} galaxies ({calibration['method']}), "
-        "never those they are scored on. Mean entropy is "
+        f"conformal sets were calibrated on other galaxies ({calibration['method']}). Mean entropy is "
         f"{table['entropy'].mean():.3f} nats, of which {table['mutual_information'].mean():.3f} is epistemic. Entropy "
         f"tells errors from correct answers with an AUROC of {page.with_interval(summary, 'auroc_entropy')}. "
         f"{summary['unlike_training']:,} galaxies are flagged as unlike the training set."

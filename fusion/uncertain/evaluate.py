@@ -70,11 +70,12 @@ def estimate_uncertainty(
         settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
         labels = job.sample.roster.loc[folds.index, "label"]
         table = pd.concat([labels.reset_index(), describe(sampled, sets, classes), pd.concat(unlike)], axis=1).assign(
-            likely_label_error=likely_label_errors(sampled.mean(axis=0), rows),
             modalities=_modalities(rows.inputs),
             fold=folds.to_numpy(),
             leakage=marks["leakage"],
         )
+        # On a galaxy unlike its training set, the model is the likelier of the two to be wrong.
+        table["likely_label_error"] = likely_label_errors(sampled.mean(axis=0), rows) & ~table["unlike_training"]
         outcomes = Outcomes.of(sampled.mean(axis=0, dtype=float), table["entropy"].to_numpy(), sets, rows.codes)
         covariates = {"redshift": job.sample.roster["redshift"]} | {
             name: job.tables[source][column] for name, (source, column) in COVARIATES.items() if source in job.tables

@@ -62,13 +62,13 @@ def test_wrong_labels_are_singled_out_and_unlabelled_galaxies_ranked(own_survey,
     embeddings = np.eye(5)[pd.factorize(table["label"])[0]]
     embeddings[140:143] = 0.5 * (embeddings[140:143] + embeddings[141:144])
     np.save(tmp_path / "mine.npy", embeddings + rng.normal(0, 0.1, (150, 5)))
-    table.loc[[0, 1], "label"] = "merger"
+    table.loc[1, "label"] = "merger"
     table.loc[130:, "label"] = ""
     table.drop(columns="file").to_csv(own_survey, index=False)
     fusion.import_features(own_survey, tmp_path / "mine.npy", tmp_path)
     fusion.train(tmp_path, cv=2)
     result = fusion.estimate_uncertainty(tmp_path)
-    assert list(result.table.query("likely_label_error")["id"]) == list(table["id"][:2])
+    assert list(result.table.query("likely_label_error")["id"]) == [table["id"][1]]
     ranked = pd.read_csv(tmp_path / "label-next.csv")
     assert set(ranked["id"]) == set(table["id"][130:])
     assert ranked.query("not unlike_training")["mutual_information"].is_monotonic_decreasing
