@@ -36,13 +36,13 @@ STARTS = {"dinov2": DEFAULT_BACKBONE, "efficientnet-b0": "timm/efficientnet_b0.r
 FAMILIES = {"dinov2": "dinov2", "efficientnet-b0": "timm", "simple-cnn": "simple-cnn"}
 # The most epochs and the learning rate, by model or by DINOv2's method.
 SCHEDULES = {
-    "last": (10, 3e-5),
-    "lora": (8, 1e-3),
-    "full": (6, 1e-5),
+    "last": (8, 6e-6),
+    "lora": (8, 2e-4),
+    "full": (6, 3e-6),
     "efficientnet-b0": (12, 1e-3),
     "simple-cnn": (60, 2e-3),
 }
-HEAD_LEARNING_RATE = 3e-4
+HEAD_LEARNING_RATE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,7 @@ class _Job:
 
         precision = "bf16" if has_fast_bf16(device) else "fp32"
         settings = loop.LoopSettings(
-            epochs, self.settings.batch_size, max(4, epochs // 3), self.settings.seed, precision
+            epochs, self.settings.batch_size, max(4, epochs // 2), self.settings.seed, precision
         )
         history = loop.fit(
             model, optimiser, loss, train, examples(self.part("val")), settings, scratch / "checkpoint", workers
