@@ -46,7 +46,7 @@ def _finish(done: "Run", workdir: Path) -> None:
 
 def demo(
     workdir: WorkdirOption = DEFAULT_WORKDIR,
-    galaxies: Annotated[int, typer.Option(min=35, max=200_000, help="How many to simulate.")] = 400,
+    galaxies: Annotated[int, typer.Option(min=60, max=200_000, help="How many to simulate.")] = 400,
     backbone: BackboneOption = DEFAULT_BACKBONE,
 ) -> None:
     """Run the whole job on simulated galaxies."""

@@ -110,11 +110,18 @@ def simulate_galaxy(kind: str, rng: np.random.Generator, size: int = 256, *, noi
 
 
 def simulate_survey(
-    folder: str | Path, count: int, *, seed: int = 0, size: int = 256, shares: Sequence[float] | None = None
+    folder: str | Path,
+    count: int,
+    *,
+    seed: int = 0,
+    size: int = 256,
+    shares: Sequence[float] | None = None,
+    mislabelled: float = 0,
 ) -> tuple[Path, Path]:
     """Write JPEG cutouts, a catalogue and a shuffled photometry table with gaps; return the two tables' paths.
 
-    ``shares`` are the relative frequencies of `CLASSES`, equal by default. A galaxy depends on the seed and its row.
+    ``shares`` are the relative frequencies of `CLASSES`, equal by default. A share of ``mislabelled`` galaxies
+    gets a label drawn at random. A galaxy depends on the seed and its row.
     """
     folder = Path(folder)
     (folder / "images").mkdir(parents=True, exist_ok=True)
@@ -129,7 +136,8 @@ def simulate_survey(
             position = rng.uniform(0, 360), np.degrees(np.arcsin(rng.uniform(-0.3, 0.6)))
             redshift = rng.uniform(0.02, 0.15) if rng.random() > 0.05 else np.nan
             magnitudes = np.where(rng.random(3) < (0.08, 0.02, 0.02), -9999, galaxy.magnitudes)
-            rows.append((name, f"images/{name}.jpg", kind, *position, redshift, *magnitudes, rng.random()))
+            lot, label = rng.random(), str(rng.choice(CLASSES)) if rng.random() < mislabelled else kind
+            rows.append((name, f"images/{name}.jpg", label, *position, redshift, *magnitudes, lot))
             advance(1)
     table = pd.DataFrame(rows, columns=["id", "file", "label", "ra", "dec", "redshift", "u", "g", "r", "lot"])
     table = table.assign(pxscale=PIXEL_SCALE, simulated=True)

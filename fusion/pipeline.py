@@ -15,6 +15,8 @@ from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
 from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
 
 DEMO_GALAXIES = 400
+# Simulated classes are told apart without fail, which would leave the report no errors to show.
+DEMO_MISLABELLED = 0.12
 FEATURES, MORPHOMETRY, COLOURS = "features.zarr/.zattrs", "morphometry.parquet", "colours.parquet"
 MODEL = ("model/model.json", "model/weights.safetensors", "metrics.json")
 
@@ -129,5 +131,5 @@ def demo(
 
     with open_workdir(workdir) as folder:
         folder.refuse_another(folder.demo_source / "catalogue.csv")
-        catalogue, photometry = simulate_survey(folder.demo_source, galaxies)
+        catalogue, photometry = simulate_survey(folder.demo_source, galaxies, mislabelled=DEMO_MISLABELLED)
         return run(catalogue, workdir, photometry=photometry, backbone=backbone)

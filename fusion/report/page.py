@@ -81,7 +81,7 @@ def number(value: float | None, sign: str = "") -> str:
 def interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
     """Write the interval that stands beside a score."""
     low, high = scores[f"{name}_interval"]
-    return f"{number(low, sign)} to {number(high, sign)}"
+    return "undefined" if number(low) == "–" else f"{number(low, sign)} to {number(high, sign)}"
 
 
 def stacked(scores: Mapping[str, Any], name: str, sign: str = "") -> tuple[str, str]:

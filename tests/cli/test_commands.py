@@ -42,7 +42,7 @@ def test_run_repeats_only_what_changed(command, job, survey, backbone, tmp_path)
 
 
 def test_the_demo_says_it_is_simulated_and_makes_way_for_real_work(command, backbone, survey, tmp_path):
-    status, out, _ = command("demo", "--galaxies", 40, "--backbone", backbone)
+    status, out, _ = command("demo", "--galaxies", 60, "--backbone", backbone)
     assert (status, "Simulated galaxies" in out) == (0, True)
     assert command("split", survey[0])[0] == 0
     assert (tmp_path / "fusion-run" / "earlier" / "demo-1" / "report.html").exists()
