@@ -1,6 +1,5 @@
 """Simulated galaxies for the demo, tests and load runs. Everything written here is marked as simulated."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -115,12 +114,11 @@ def simulate_survey(
     *,
     seed: int = 0,
     size: int = 256,
-    shares: Sequence[float] | None = None,
     mislabelled: float = 0,
 ) -> tuple[Path, Path]:
     """Write JPEG cutouts, a catalogue and a shuffled photometry table with gaps; return the two tables' paths.
 
-    ``shares`` are the relative frequencies of `CLASSES`, equal by default. A share of ``mislabelled`` galaxies
+    The `CLASSES` are equally common. A share of ``mislabelled`` galaxies
     gets a label drawn at random. A galaxy depends on the seed and its row.
     """
     folder = Path(folder)
@@ -129,7 +127,7 @@ def simulate_survey(
     with progress_bar("Simulating galaxies", count) as advance:
         for row in range(count):
             rng = np.random.default_rng([seed, row])
-            kind = CLASSES[row % len(CLASSES) if shares is None else rng.choice(len(CLASSES), p=_unit(shares))]
+            kind = CLASSES[row % len(CLASSES)]
             galaxy = simulate_galaxy(kind, rng, size)
             name = f"sim-{row:06d}"
             Image.fromarray(galaxy.rgb()).save(folder / "images" / f"{name}.jpg", quality=92)
@@ -146,7 +144,3 @@ def simulate_survey(
     observed = table[table["lot"] < 0.85].sort_values("lot")
     observed[["ra", "dec", "u", "g", "r", "simulated"]].to_csv(photometry, index=False)
     return catalogue, photometry
-
-
-def _unit(shares: Sequence[float]) -> FloatArray:
-    return np.asarray(shares) / np.sum(shares)

@@ -18,10 +18,11 @@ from fusion.data.workdir import DEFAULT_WORKDIR, Workdir
 from fusion.features.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
+from fusion.model.calibration import COVERAGE_RANGE
 from fusion.model.classifier import Classifier
 from fusion.model.job import table_inputs
 from fusion.model.novelty import looks
-from fusion.model.sampling import PASSES
+from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.morphometry.batch import measure_galaxies
 from fusion.morphometry.result import STATISTICS
@@ -64,8 +65,8 @@ def predict(
     the probabilities to a survey's class counts or shares, by name, or to "equal". ``features`` is a ``.npy`` file
     for a model trained on imported ones, and ``backbone`` a folder with the model's pretrained weights.
     """
-    require_range("coverage", coverage, 0.5, 0.999)
-    require_range("passes", passes, 2, 1000)
+    require_range("coverage", coverage, *COVERAGE_RANGE)
+    require_range("passes", passes, *PASSES_RANGE)
     folder = Workdir(Path(workdir))
     saved = SavedModel.open(folder / "model" if model is None else Path(model))
     about, classes = saved.record["inputs"], saved.classes

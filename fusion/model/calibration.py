@@ -12,6 +12,7 @@ from fusion.data.errors import require_range
 # Widths of the Gaussian priors on the log temperature and on each class's offset. They keep the fit finite when
 # the calibration galaxies are few or all correct, and are outweighed by a few dozen galaxies.
 TEMPERATURE_PRIOR, OFFSET_PRIOR = 1.0, 0.4
+COVERAGE_RANGE = (0.5, 0.999)
 
 
 def _tempered(logits: FloatArray, temperature: float, bias: FloatArray) -> FloatArray:
@@ -68,7 +69,7 @@ class Calibration:
 
         That is over all galaxies, or ``by_class`` within every true class. The most probable class is always in.
         """
-        require_range("coverage", coverage, 0.5, 0.999)
+        require_range("coverage", coverage, *COVERAGE_RANGE)
         known = _scores(self.probabilities(self.logits, frequencies).mean(axis=0))[
             np.arange(len(self.codes)), self.codes
         ]

@@ -9,7 +9,7 @@ from fusion.model.fitting import tensors
 from fusion.model.net import FusionNet
 from fusion.model.rows import Inputs
 
-PASSES = 30
+PASSES, PASSES_RANGE = 30, (2, 1000)
 # Galaxies × passes evaluated at once; the activations of so many stay in the CPU's cache.
 BLOCK = 8192
 
@@ -26,7 +26,7 @@ def sample_logits(net: FusionNet, inputs: Inputs, passes: int = PASSES, seed: in
 
     A pass is one thinned net for all galaxies, so a galaxy's result does not depend on which others are with it.
     """
-    require_range("passes", passes, 2, 1000)
+    require_range("passes", passes, *PASSES_RANGE)
     net.eval()
     generator = torch.Generator().manual_seed(seed)
     thinned = net.thinned(lambda width, rate: _masks(passes, width, rate, generator))

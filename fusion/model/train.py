@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fusion.data.arrays import BoolArray, FloatArray
+from fusion.data.arrays import BoolArray, IntArray
+from fusion.data.provenance import ROLES
 from fusion.data.scores import balanced_accuracy, bootstrap, classification_scores
 from fusion.data.stores import atomic_path, digest, read_json, write_json
 from fusion.data.workdir import ABLATION_OUTPUTS, DEFAULT_WORKDIR, MODEL_OUTPUTS, open_workdir
@@ -19,6 +20,7 @@ from fusion.model.job import Job
 from fusion.model.parallel import run_each
 from fusion.model.protocol import Protocol, plan
 from fusion.model.rows import Rows
+from fusion.model.sampling import sample_logits
 from fusion.model.saved import MODEL_RECORD, SavedModel
 
 # Part of a model's key. Raise it when the same inputs and settings would give another model.
@@ -75,13 +77,14 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
     fits = run_each("Training", _fit_without, calls)
     final = fits[0]
     probabilities, for_equal = np.zeros((2, len(ids), len(classes)))
+    equal = np.full(len(classes), 1 / len(classes))
     for fit, out in zip(fits[-len(outs) :], outs, strict=True):
-        probabilities[out] = fit.classifier.sample(rows[out].inputs).mean(axis=0)
-        equal = np.full(len(classes), 1 / len(classes))
-        for_equal[out] = fit.classifier.sample(rows[out].inputs, frequencies=equal).mean(axis=0)
+        logits, calibration = sample_logits(fit.classifier.net, rows[out].inputs), fit.classifier.calibration
+        probabilities[out] = calibration.probabilities(logits).mean(axis=0)
+        for_equal[out] = calibration.probabilities(logits, equal).mean(axis=0)
 
     source, provenance, used = job.sample.source, job.provenance, ids[~final_out]
-    for role in ("trained", "selected", "calibrated"):
+    for role in ROLES:
         # A galaxy is recorded once, in its most influential role.
         members = getattr(final, role) & (role == "trained" or ~final.trained)
         provenance = provenance.adding(job.sample.roster.loc[used[members]], role, source.path)
@@ -110,36 +113,32 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
         "epochs": final.epochs,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
     }
-    uses = {
-        role: pd.Series(getattr(final, role), used).reindex(ids, fill_value=False)
-        for role in ("trained", "selected", "calibrated")
-    }
+    uses = {role: pd.Series(getattr(final, role), used).reindex(ids, fill_value=False) for role in ROLES}
     SavedModel(folder, record).write(provenance, held_out.galaxies.assign(**uses), [fit.classifier for fit in fits])
 
     scored = folds >= 0
-    codes = rows.codes[scored]
-    metrics = classification_scores(codes, probabilities[scored].argmax(axis=1), classes)
+    codes, predicted = rows.codes[scored], probabilities[scored].argmax(axis=1)
+    metrics = classification_scores(codes, predicted, classes)
     metrics["balanced_accuracy_for_equal_classes"] = balanced_accuracy(codes, for_equal[scored].argmax(axis=1) == codes)
     metrics["left_out"] = sorted(job.sample.roster.index[job.sample.roster["label"] != ""].difference(ids))
     if seen[scored].any():
         roles = job.seen["role"].reindex(ids[scored], fill_value="unseen").to_numpy()
-        metrics["by_exposure"] = _by_exposure(replace(rows, inputs={})[scored], probabilities[scored], roles, classes)
+        metrics["by_exposure"] = _by_exposure(codes, predicted, roles, classes)
     return metrics | marks
 
 
-def _by_exposure(rows: Rows, probabilities: FloatArray, roles: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
+def _by_exposure(codes: IntArray, predicted: IntArray, roles: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
     """Score the galaxies that trained the backbone, selected it, or neither, and what training on one is worth."""
-    predicted = probabilities.argmax(axis=1)
     result = {
-        role: classification_scores(rows.codes[roles == role], predicted[roles == role], classes)
+        role: classification_scores(codes[roles == role], predicted[roles == role], classes)
         for role in ("trained", "selected", "unseen")
         if role in roles
     }
     if {"trained", "unseen"} <= result.keys():
-        correct = pd.Series(predicted == rows.codes)
+        correct = pd.Series(predicted == codes)
 
         def gain(drawn: np.ndarray) -> float:
             return correct[drawn[roles[drawn] == "trained"]].mean() - correct[drawn[roles[drawn] == "unseen"]].mean()
 
-        result["gain"] = {"accuracy": gain(np.arange(len(rows))), "accuracy_interval": bootstrap(gain, len(rows))}
+        result["gain"] = {"accuracy": gain(np.arange(len(codes))), "accuracy_interval": bootstrap(gain, len(codes))}
     return result

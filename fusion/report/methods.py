@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fusion.data.provenance import ROLES
 from fusion.model.job import Job
 from fusion.model.saved import SavedModel
 from fusion.report import page
@@ -25,7 +26,7 @@ def _flatten(name: str, value: Any) -> Iterator[str]:
 
 def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Iterator[page.Item]:
     """Yield every recorded setting and version, and the galaxies that failed."""
-    record, uses = model.record, model.galaxies()[["trained", "selected", "calibrated"]].sum()
+    record, uses = model.record, model.galaxies()[list(ROLES)].sum()
     facts = {
         "Source": {"path": job.sample.source.path, "galaxies": len(job.sample.roster)},
         **{name.capitalize(): {key: about.get(key) for key in SHOWN[name]} for name, about in record["inputs"].items()},

@@ -15,7 +15,7 @@ from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
 from fusion.model.rows import Inputs
-from fusion.model.sampling import PASSES
+from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.report.results import write_result_sections
 from fusion.uncertain.labelling import label_next, likely_label_errors
@@ -51,7 +51,7 @@ def estimate_uncertainty(
     The galaxies are the test part, or after cross-validation all of them, each from the model that held it out.
     Sets hold the true class with probability ``coverage``, over all galaxies or ``by_class`` within each.
     """
-    require_range("passes", passes, 2, 1000)
+    require_range("passes", passes, *PASSES_RANGE)
     with open_workdir(workdir, create=False) as folder:
         model = SavedModel.open(folder / "model")
         job = Job.of_model(folder, model)
