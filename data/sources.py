@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,7 @@ class Source:
     classes: tuple[str, ...]
     cutouts: tuple[Galaxy, ...]
     simulated: bool = False
+    column_names: Mapping[str, str] = field(default_factory=dict)
 
     def galaxies(self) -> tuple[Galaxy, ...]:
         """Return the galaxies, in the table's order, for a step that needs their images."""
@@ -71,7 +72,7 @@ def _key_or_nothing(galaxy: Galaxy) -> str:
         return ""
 
 
-def open_source(source: str | Path | Source) -> Source:
+def open_source(source: str | Path | Source, column_names: Mapping[str, str] | None = None) -> Source:
     """Open a catalogue, a folder (a subfolder a class, or unlabelled), one image or an HDF5 file."""
     if isinstance(source, Source):
         return source

@@ -24,7 +24,7 @@ MODEL_OUTPUTS = (
 ABLATION_OUTPUTS = ("ablation.json", "figures/ablation")
 OUTPUTS = (
     *("features.zarr", "morphometry.parquet", "colours.parquet", "backbone"),
-    *("split.csv", "split.json", "split-leak-free.csv", "run.json", *MODEL_OUTPUTS, *ABLATION_OUTPUTS),
+    *("split.csv", "split.json", "split-leak-free.csv", "run.json", "study", *MODEL_OUTPUTS, *ABLATION_OUTPUTS),
 )
 
 
@@ -82,12 +82,19 @@ class Workdir:
             )
         self.set_aside("demo", *OUTPUTS)
 
+    def column_names(self, source: str | Path) -> dict[str, str]:
+        """Return the columns that were named for a source, if it is this folder's."""
+        if not (self / "source.json").exists() or self._remembered().resolve() != Path(source).resolve():
+            return {}
+        return read_json(self / "source.json").get("column_names", {})
+
     def bind(self, source: str | Path | Source) -> Source:
         """Open a source and remember it as this folder's."""
-        opened = open_source(source)
+        opened = source if isinstance(source, Source) else open_source(source, self.column_names(source))
         self.refuse_another(opened.path)
         relative = os.path.relpath(opened.path, self.path.resolve())
-        write_json({"source": str(opened.path), "relative_source": relative}, self / "source.json")
+        record = {"source": str(opened.path), "relative_source": relative, "column_names": dict(opened.column_names)}
+        write_json(record, self / "source.json")
         return opened
 
     def source(self) -> Source:
@@ -100,7 +107,7 @@ class Workdir:
                 f"{remembered}, the source of {self.path}, is gone. "
                 "If it moved, run `fusion extract-features` on its new place; nothing is computed twice."
             )
-        return open_source(remembered)
+        return open_source(remembered, self.column_names(remembered))
 
 
 @contextmanager

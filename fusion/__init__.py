@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fusion.ablation import ablate as ablate
     from fusion.audit.audit import audit_leakage as audit_leakage
+    from fusion.data.cluster import on_cluster as on_cluster
+    from fusion.data.downloads import download as download
     from fusion.data.errors import FusionError as FusionError
     from fusion.data.errors import LeakageError as LeakageError
     from fusion.data.photometry import add_colours as add_colours
     from fusion.data.progress import show_progress as show_progress
     from fusion.data.sample import make_split as make_split
+    from fusion.data.sources import open_source as open_source
     from fusion.features.extract import extract_features as extract_features
     from fusion.features.extract import import_features as import_features
     from fusion.features.finetune import finetune as finetune
@@ -32,6 +35,7 @@ _MODULES = {
     "add_colours": "data.photometry",
     "audit_leakage": "audit.audit",
     "demo": "pipeline",
+    "download": "data.downloads",
     "estimate_uncertainty": "uncertain.evaluate",
     "extract_features": "features.extract",
     "feature_table": "model.estimator",
@@ -39,6 +43,8 @@ _MODULES = {
     "import_features": "features.extract",
     "make_split": "data.sample",
     "measure_morphometry": "morphometry.batch",
+    "on_cluster": "data.cluster",
+    "open_source": "data.sources",
     "predict": "prediction",
     "run": "pipeline",
     "show_progress": "data.progress",

@@ -1,0 +1,1 @@
+"""The augmentation study: which augmentations are worth the time, and would more labels help?"""
