@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from joblib import Parallel, cpu_count, delayed
-
 from fusion.data.cache import open_cache
+from fusion.data.cluster import run_all
 from fusion.data.errors import FusionError, GalaxyError
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import DECODING_VERSION
@@ -71,13 +71,11 @@ def map_galaxies(galaxies: Sequence[Galaxy], task: Task, cache: Path | None, wor
                     outcomes[galaxy.id] = cached
         waiting = [galaxy for galaxy in galaxies if galaxy.id not in outcomes]
         batches = [waiting[start : start + task.batch_size] for start in range(0, len(waiting), task.batch_size)]
-        jobs = max(1, min(workers or cpu_count(), len(batches)))
-        run = Parallel(jobs, prefer=task.parallel, return_as="generator", batch_size=1)
         unsaved: list[tuple[str, bytes]] = []
         saved_at = time.monotonic()
         with progress_bar(task.description, len(waiting)) as advance:
             try:
-                for done in run(delayed(_run_batch)(task, batch) for batch in batches):
+                for done in run_all(partial(_run_batch, task), batches, workers=workers, prefer=task.parallel):
                     outcomes |= done
                     unsaved += [(keys[name], value) for name, value in done.items() if isinstance(value, bytes)]
                     advance(len(done))
