@@ -1,12 +1,18 @@
 """The entry point. Commands import the library when they run, so that --help stays quick."""
 
+import errno
+import os
 import sys
 
 import typer
 
 from fusion.cli import conclude, prepare, whole
+from fusion.cli.download import download
 from fusion.cli.morphometry import morphometry
 from fusion.data.errors import FusionError
+
+INTERRUPTED = 130
+NO_ROOM = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT))
 
 app = typer.Typer(
     help="Galaxy morphology from cutouts and patchy catalogues, with uncertainties and a leakage audit.",
@@ -17,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(whole.demo, whole.run),
+    *(whole.demo, whole.run, download),
     *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
     *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, conclude.predict),
 ):
@@ -31,13 +37,34 @@ def _start() -> None:
     show_progress()
 
 
+def _explain(error: Exception) -> str | None:
+    """Return the message for an error that a user can act on."""
+    if isinstance(error, FusionError):
+        return str(error)
+    where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
+    # Libraries written in Rust or C++ report a full disk in errors of their own, with the system's words.
+    if cause := next((words for words in NO_ROOM if words in str(error)), None):
+        return f"{where}the disk is full ({cause}). Free some space and run the command again to resume."
+    if isinstance(error, OSError):
+        return f"{where}{error.strerror or error}"
+    if isinstance(error, MemoryError):
+        return f"out of memory{f' ({error})' if str(error) else ''}. Free some and run the command again to resume."
+    return None
+
+
 def main() -> None:
-    """Run the command, turning errors that a user can act on into a message and an exit status."""
+    """Run the command, turning Ctrl-C and errors that a user can act on into a message and an exit status."""
     try:
         app()
-    except FusionError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(error.exit_code)
-    except OSError as error:
-        typer.echo(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}", err=True)
-        sys.exit(1)
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Typer turns Ctrl-C inside a command into this status.
+        if isinstance(stop, SystemExit) and stop.code != INTERRUPTED:
+            raise
+        typer.echo("Interrupted. Run the command again to resume.", err=True)
+        sys.exit(INTERRUPTED)
+    except Exception as error:
+        message = _explain(error)
+        if message is None:
+            raise
+        typer.echo(f"error: {message}", err=True)
+        sys.exit(error.exit_code if isinstance(error, FusionError) else 1)

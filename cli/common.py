@@ -2,9 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+if TYPE_CHECKING:
+    from fusion.data.sources import Source
 
 DEFAULT_WORKDIR = Path("fusion-run")
 DEFAULT_BACKBONE = "facebook/dinov2-base"
@@ -17,6 +20,27 @@ SourceArgument = Annotated[
         show_default=False,
         help="A catalogue with a 'file' column, a folder of images, or a Galaxy10-style HDF5 file.",
     ),
+]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="SOURCE's column for id, file, label, ra, dec, redshift, pxscale, weight, mask, segmap or psf, "
+        "as in redshift=z. Repeatable; the work folder remembers them.",
+    ),
+]
+PhotometryColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--photometry-column",
+        metavar="ROLE=NAME",
+        help="The photometry's column for u, g, r, id, ra, dec or redshift, as in r=MAG_R. Repeatable.",
+    ),
+]
+SdssOption = Annotated[bool, typer.Option("--sdss", help="Ask SDSS SkyServer for the photometry, by position.")]
+SchedulerOption = Annotated[
+    str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Share the work out on this Dask cluster.")
 ]
 WorkdirOption = Annotated[Path, typer.Option("--workdir", "-w", help="The folder that holds this job's files.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
@@ -43,6 +67,34 @@ def protocol(stratified: bool, permutation: bool) -> str | None:
     if stratified and permutation:
         raise typer.BadParameter("give --stratified or --permutation, not both")
     return "stratified" if stratified else "permutation" if permutation else None
+
+
+def column_names(given: list[str] | None, option: str = "--column") -> dict[str, str]:
+    """Return by role the columns that a repeated option names."""
+    names: dict[str, str] = {}
+    for each in given or []:
+        role, equals, name = (part.strip() for part in each.partition("="))
+        if not equals:
+            raise typer.BadParameter(f"write ROLE=NAME, such as redshift=z; got {each!r}", param_hint=option)
+        if names.setdefault(role.lower(), name) != name:
+            raise typer.BadParameter(f"{role} is named twice", param_hint=option)
+    return names
+
+
+def photometry_names(photometry: Path | None, given: list[str] | None) -> dict[str, str]:
+    """Return by role the columns that --photometry-column names."""
+    if given and photometry is None:
+        raise typer.BadParameter("it needs --photometry TABLE", param_hint="--photometry-column")
+    return column_names(given, "--photometry-column")
+
+
+def named_source(source: Path, column: list[str] | None, workdir: Path | None = None) -> "Path | Source":
+    """Open a source with the columns that --column names, or else that ``workdir`` remembers. With none, leave it."""
+    from fusion.data.sources import open_source
+    from fusion.data.workdir import Workdir
+
+    names = column_names(column) or (Workdir(workdir).column_names(source) if workdir else {})
+    return open_source(source, names) if names else source
 
 
 def say_failures(failures: Mapping[str, str], listed_in: object) -> None:

@@ -1,7 +1,7 @@
 """Commands that train a model and draw conclusions from it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,14 +10,20 @@ from fusion.audit.findings import EXIT_CODES
 from fusion.cli import words
 from fusion.cli.common import (
     DEFAULT_WORKDIR,
+    ColumnOption,
     FoldsOption,
     PermutationOption,
+    PhotometryColumnOption,
     PhotometryOption,
+    SchedulerOption,
+    SdssOption,
     SeedOption,
     SourceArgument,
     SplitOption,
     StratifiedOption,
     WorkdirOption,
+    named_source,
+    photometry_names,
     protocol,
     say_failures,
 )
@@ -73,16 +79,25 @@ def audit_leakage(
         Path | None, typer.Option(metavar="FILE", help="The galaxies scalers were fitted on.")
     ] = None,
     calibration_rows: Annotated[Path | None, typer.Option(metavar="FILE", help="The galaxies that calibrated.")] = None,
+    column: ColumnOption = None,
+    finetune_column: Annotated[
+        list[str] | None, typer.Option(metavar="ROLE=NAME", help="As --column, for --finetune-source.")
+    ] = None,
 ) -> None:
     """Look for leakage in a work folder, or in anyone's two splits."""
+    if (column and not source) or (finetune_column and not finetune_source):
+        raise typer.BadParameter("--column needs --source, and --finetune-column needs --finetune-source")
+    sources: dict[str, Any] = {
+        "source": source and named_source(source, column, workdir),
+        "finetune_source": finetune_source and named_source(finetune_source, finetune_column, workdir),
+    }
     audit = fusion.audit_leakage(
         workdir,
         finetune_split=finetune_split,
         fusion_split=fusion_split,
-        source=source,
-        finetune_source=finetune_source,
         scaler_rows=scaler_rows,
         calibration_rows=calibration_rows,
+        **sources,
     )
     words.say_audit(audit, workdir)
     raise typer.Exit(EXIT_CODES[audit.verdict])
@@ -167,22 +182,39 @@ def predict(
         Path | None, typer.Option(metavar="DIR", help="The model's pretrained weights, offline.")
     ] = None,
     seed: SeedOption = 0,
+    sdss: SdssOption = False,
+    column: ColumnOption = None,
+    photometry_column: PhotometryColumnOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Classify new galaxies with a saved model."""
-    table = fusion.predict(
-        source,
-        workdir,
-        out=out,
-        model=model,
-        photometry=photometry,
-        features=features,
-        backbone=backbone,
-        passes=passes,
-        coverage=coverage,
-        by_class=by_class,
-        frequencies=_frequencies(frequency),
-        seed=seed,
-    )
+    from fusion.data.photometry import read_photometry
+    from fusion.data.sdss import query_sdss
+    from fusion.data.tables import check_output
+    from fusion.data.workdir import Workdir
+
+    if sdss and photometry:
+        raise typer.BadParameter("give --photometry TABLE or --sdss, not both")
+    opened, names = named_source(source, column, workdir), photometry_names(photometry, photometry_column)
+    check_output(out, keep=[photometry] if photometry else [])
+    magnitudes = read_photometry(photometry, names) if photometry and names else photometry
+    if sdss:
+        magnitudes = query_sdss(opened, Workdir(workdir).cache if workdir.is_dir() else None)
+    with fusion.on_cluster(scheduler):
+        table = fusion.predict(
+            opened,
+            workdir,
+            out=out,
+            model=model,
+            photometry=magnitudes,
+            features=features,
+            backbone=backbone,
+            passes=passes,
+            coverage=coverage,
+            by_class=by_class,
+            frequencies=_frequencies(frequency),
+            seed=seed,
+        )
     failed = table[table["failure"] != ""]
     typer.echo(f"Predictions: {len(table) - len(failed):,} galaxies, in {out}.")
     typer.echo(f"  {table['in_training'].sum():,} shaped the model (in_training).")

@@ -6,7 +6,15 @@ import typer
 
 import fusion
 from fusion.cli import words
-from fusion.cli.common import DEFAULT_WORKDIR, SeedOption, SourceArgument, WorkdirOption
+from fusion.cli.common import (
+    DEFAULT_WORKDIR,
+    ColumnOption,
+    SchedulerOption,
+    SeedOption,
+    SourceArgument,
+    WorkdirOption,
+    named_source,
+)
 
 
 def morphometry(
@@ -28,6 +36,8 @@ def morphometry(
         list[str] | None, typer.Option(metavar="ID", help="Only draw this galaxy's diagnostic panel. Repeatable.")
     ] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Processes to use. Default: one a core.")] = None,
+    column: ColumnOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Measure concentration, asymmetry, smoothness, Gini and M20."""
     from fusion.morphometry.settings import MorphometrySettings
@@ -42,11 +52,14 @@ def morphometry(
         seed=seed,
         extended=extended,
     )
+    opened = named_source(source, column)
     if panel:
         from fusion.morphometry.panel import write_panels
 
-        for path in write_panels(source, panel, workdir, settings=settings):
+        for path in write_panels(opened, panel, workdir, settings=settings):
             typer.echo(f"Wrote {path}")
         return
 
-    words.say_morphometry(fusion.measure_morphometry(source, workdir, settings=settings, workers=workers), workdir)
+    with fusion.on_cluster(scheduler):
+        measured = fusion.measure_morphometry(opened, workdir, settings=settings, workers=workers)
+    words.say_morphometry(measured, workdir)

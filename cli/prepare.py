@@ -11,15 +11,22 @@ from fusion.cli.common import (
     DEFAULT_BACKBONE,
     DEFAULT_WORKDIR,
     BackboneOption,
+    ColumnOption,
     PermutationOption,
+    PhotometryColumnOption,
+    PhotometryOption,
     PoolingOption,
     PrecisionOption,
+    SchedulerOption,
+    SdssOption,
     SeedOption,
     SourceArgument,
     SplitOption,
     StratifiedOption,
     ViewsOption,
     WorkdirOption,
+    named_source,
+    photometry_names,
     protocol,
     say_failures,
 )
@@ -33,10 +40,12 @@ def split(
     seed: SeedOption = 42,
     grouping: Annotated[bool, typer.Option(help="Keep rows that are the same galaxy on one side.")] = True,
     out: Annotated[Path | None, typer.Option(help="Write this file, and leave the work folder alone.")] = None,
+    column: ColumnOption = None,
 ) -> None:
     """Split galaxies 70/15/15 into train, val and test."""
     chosen = protocol(stratified, permutation) or "stratified"
-    parts = fusion.make_split(source, workdir, protocol=chosen, seed=seed, grouping=grouping, out=out)
+    opened = named_source(source, column, workdir)
+    parts = fusion.make_split(opened, workdir, protocol=chosen, seed=seed, grouping=grouping, out=out)
     counts = ", ".join(f"{(parts == part).sum():,} {part}" for part in ("train", "val", "test"))
     typer.echo(f"Split: {counts} ({chosen}), in {out or workdir / 'split.csv'}.")
 
@@ -62,10 +71,11 @@ def finetune(
     pooling: PoolingOption = None,
     seed: SeedOption = 42,
     workers: Annotated[int | None, typer.Option(min=0, help="Loader processes; the result is the same.")] = None,
+    column: ColumnOption = None,
 ) -> None:
     """Fine-tune DINOv2 or train a CNN, recording every galaxy it sees."""
     done = fusion.finetune(
-        source,
+        named_source(source, column),
         workdir,
         backbone=backbone,
         split=split,
@@ -104,25 +114,49 @@ def extract_features(
         Path | None,
         typer.Option("--import", metavar="FILE.npy", help="Store your own embeddings, a row for each row of SOURCE."),
     ] = None,
+    column: ColumnOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Embed every galaxy, computing only what is not cached."""
+    opened = named_source(source, column)
     if imported:
-        done = fusion.import_features(source, imported, workdir)
+        done = fusion.import_features(opened, imported, workdir)
     else:
-        done = fusion.extract_features(
-            source, workdir, backbone=backbone, pooling=pooling, precision=precision, views=views, greyscale=greyscale
-        )
+        with fusion.on_cluster(scheduler):
+            done = fusion.extract_features(
+                opened,
+                workdir,
+                backbone=backbone,
+                pooling=pooling,
+                precision=precision,
+                views=views,
+                greyscale=greyscale,
+            )
     words.say_features(done, workdir)
 
 
 def colours(
     source: SourceArgument,
-    photometry: Annotated[Path, typer.Option(metavar="TABLE", help="SDSS u, g and r, with ids or positions.")],
+    photometry: PhotometryOption = None,
+    sdss: SdssOption = False,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     match: Annotated[
         Literal["auto", "id", "sky"], typer.Option(help="auto is on the sky if both tables have positions.")
     ] = "auto",
     radius: Annotated[float, typer.Option(help="The match radius in arcseconds.")] = 2.0,
+    column: ColumnOption = None,
+    photometry_column: PhotometryColumnOption = None,
 ) -> None:
-    """Add g−r, u−r and Mr from a table of photometry."""
-    words.say_colours(fusion.add_colours(source, photometry, workdir, match=match, radius_arcsec=radius), workdir)
+    """Add g−r, u−r and Mr from a table of photometry, or from SDSS."""
+    if sdss == (photometry is not None):
+        raise typer.BadParameter("give either --photometry TABLE or --sdss")
+    done = fusion.add_colours(
+        named_source(source, column),
+        photometry,
+        workdir,
+        match=match,
+        radius_arcsec=radius,
+        column_names=photometry_names(photometry, photometry_column),
+        sdss=sdss,
+    )
+    words.say_colours(done, workdir)

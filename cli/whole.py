@@ -12,14 +12,19 @@ from fusion.cli.common import (
     DEFAULT_BACKBONE,
     DEFAULT_WORKDIR,
     BackboneOption,
+    ColumnOption,
     FoldsOption,
+    PhotometryColumnOption,
     PhotometryOption,
     PoolingOption,
     PrecisionOption,
+    SchedulerOption,
     SeedOption,
     SourceArgument,
     ViewsOption,
     WorkdirOption,
+    named_source,
+    photometry_names,
 )
 
 if TYPE_CHECKING:
@@ -63,17 +68,27 @@ def run(
     views: ViewsOption = 1,
     cv: FoldsOption = None,
     seed: SeedOption = 42,
+    column: ColumnOption = None,
+    photometry_column: PhotometryColumnOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Run the whole job on your galaxies, skipping what is unchanged."""
-    done = fusion.run(
-        source,
-        workdir,
-        photometry=photometry,
-        backbone=backbone,
-        pooling=pooling,
-        precision=precision,
-        views=views,
-        cv=cv,
-        seed=seed,
-    )
+    opened, names = named_source(source, column), photometry_names(photometry, photometry_column)
+    if photometry and names:
+        from fusion.data.photometry import rematch_colours
+
+        # The names are stored with the colours, which is where the job takes its settings from.
+        rematch_colours(opened, photometry, workdir, names)
+    with fusion.on_cluster(scheduler):
+        done = fusion.run(
+            opened,
+            workdir,
+            photometry=photometry,
+            backbone=backbone,
+            pooling=pooling,
+            precision=precision,
+            views=views,
+            cv=cv,
+            seed=seed,
+        )
     _finish(done, workdir)

@@ -1,7 +1,8 @@
 """Find columns under their usual spellings, and read them as ids, text, numbers or positions."""
 
 import re
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,17 @@ from fusion.data.errors import FusionError, examples
 
 ID_NAMES = ("id", "galaxy_id", "objid", "object_id", "iauname", "asset_id", "source_id", "id_str", "name")
 RA_NAMES = ("ra", "raj2000", "ra_deg", "ra_icrs", "right_ascension", "alpha_j2000")
-DEC_NAMES = ("dec", "dej2000", "decj2000", "dec_deg", "de_icrs", "dec_icrs", "declination", "delta_j2000", "de")
+DEC_NAMES = (
+    *("dec", "dej2000", "decj2000", "dec_deg", "de_icrs", "dec_icrs", "declination", "delta_j2000", "de", "de_deg"),
+)
 # A column named z is a band as often as a redshift, so it is never taken for either.
 REDSHIFT_NAMES = ("redshift", "z_spec", "spec_z", "zsp", "z_phot", "photo_z")
 MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "--", "-", "...", "<na>")
 SENTINELS = (-99.0, -999.0, -9999.0)
+UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$")
+DEGREES_IN = dict.fromkeys(("h", "hr", "hrs", "hour", "hours", "hourangle"), 15.0)
+DEGREES_IN |= dict.fromkeys(("rad", "radian", "radians"), 180 / np.pi)
+SPREADSHEET_DIGITS = 15
 
 
 def origin(table: pd.DataFrame) -> str:
@@ -24,13 +31,61 @@ def origin(table: pd.DataFrame) -> str:
 
 
 def _plain(name: object) -> str:
-    return re.sub(r"[^a-z0-9]", "", re.sub(r"\s*[(\[].*[)\]]\s*$", "", str(name).lower()))
+    return re.sub(r"[\W_]", "", UNIT.sub("", str(name).lower()))
+
+
+def _spelled(table: pd.DataFrame, name: str) -> str | None:
+    """Return the column that is spelled most nearly so: a table may have both Gaia's Gmag and SDSS's gmag."""
+    for form in (str, str.lower, _plain):
+        if (wanted := form(name)) and (found := [each for each in table.columns if form(str(each)) == wanted]):
+            return found[0]
+    return None
+
+
+def with_names(
+    table: pd.DataFrame, names: Mapping[str, str] | None, roles: Iterable[str], option: str = "--column"
+) -> pd.DataFrame:
+    """Return the table with the columns that the user named for some ``roles``, which `find_column` then gives.
+
+    The name "" says that the table has no such column. ``option`` is how a message says to name one.
+    """
+    roles, chosen = list(roles), {}
+    for role, name in (names or {}).items():
+        if role not in roles:
+            raise FusionError(f"{option} cannot name {role!r}; it takes {', '.join(roles)}.")
+        chosen[role] = _spelled(table, name)
+        if name and chosen[role] is None:
+            raise FusionError(
+                f"{origin(table)}: there is no column {name!r}, which {option} named for {role}; "
+                f"the columns are {examples(table.columns, 12)}."
+            )
+    table = table.copy(deep=False)
+    table.attrs = {**table.attrs, "named": named(table) | chosen, "options": dict.fromkeys(roles, option)}
+    return table
+
+
+def named(table: pd.DataFrame) -> dict[str, str | None]:
+    """Return by role the columns that `with_names` chose."""
+    return table.attrs.get("named", {})
+
+
+def or_option(table: pd.DataFrame, role: str) -> str:
+    """Return the clause of a message that says how to name the column for a role, if the user can."""
+    option = table.attrs.get("options", {}).get(role)
+    return f", or pick one with {option} {role}=NAME" if option else ""
 
 
 def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
-    """Return the first of ``names`` that the table has, whatever its case, punctuation or trailing unit."""
-    present = {_plain(column): column for column in reversed(table.columns)}
-    return next((present[_plain(name)] for name in names if _plain(name) in present), None)
+    """Return the first of ``names`` that the table has, whatever its case, punctuation or trailing unit.
+
+    The first name is also the role, and a column that the user named for that role comes before all spellings.
+    """
+    names, chosen = list(names), named(table)
+    if names and names[0] in chosen:
+        return chosen[names[0]]
+    # The ids may be the file names, but a column named for any other role has no second job.
+    taken = {column for role, column in chosen.items() if role != "id"}
+    return next((found for name in names if (found := _spelled(table, name)) is not None and found not in taken), None)
 
 
 def require_column(table: pd.DataFrame, names: Iterable[str], purpose: str) -> str:
@@ -39,7 +94,7 @@ def require_column(table: pd.DataFrame, names: Iterable[str], purpose: str) -> s
     column = find_column(table, names)
     if column is None:
         raise FusionError(
-            f"{origin(table)}: no column for {purpose}. Name it {examples(names, 3)}; "
+            f"{origin(table)}: no column for {purpose}. Name it {examples(names, 3)}{or_option(table, names[0])}; "
             f"the columns are {examples(table.columns, 12)}."
         )
     return column
@@ -47,19 +102,30 @@ def require_column(table: pd.DataFrame, names: Iterable[str], purpose: str) -> s
 
 def texts(table: pd.DataFrame, column: str) -> pd.Series:
     """Return a column as text, with "" for blanks. Whole numbers lose the ``.0`` that a float column gave them."""
-    values = table[column].astype("string").fillna("").str.strip().astype(str)
+    values = table[column].astype("string").fillna("").str.strip("\0").str.strip().astype(str)
     return values.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
 def identifiers(table: pd.DataFrame, column: str) -> pd.Series:
     """Return a column of ids as exact text, refusing ids that have lost digits."""
-    ids = texts(table, column)
-    rounded = ids.str.fullmatch(r"\d([.,]\d+)?[eE]\+\d+").to_numpy(bool)
+    ids, cells = texts(table, column), table[column]
+    # A float holds 15 digits for certain, so an exponent, or a point after more, shows that some may be lost.
+    floated = r"\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+|\d{17,}[.,]0+"
+    rounded = cells.astype("string").fillna("").str.strip().str.fullmatch(floated).to_numpy(bool)
+    if pd.api.types.is_float_dtype(cells):
+        exact_below = 2.0 ** (24 if cells.dtype.itemsize == 4 else 53)
+        rounded = (cells.abs() >= exact_below).fillna(False).to_numpy(bool)
+    # A spreadsheet that shows long ids in full has zeros for their last digits. Eight such zeros are no accident.
+    long = ids.str.fullmatch(rf"[1-9]\d{{{SPREADSHEET_DIGITS},}}").to_numpy(bool)
+    tails = ids[long].str[SPREADSHEET_DIGITS:]
+    if not rounded.any() and tails.str.len().sum() >= 8 and (tails.str.strip("0") == "").all():
+        rounded = long
     if rounded.any():
         row = int(rounded.argmax())
         raise FusionError(
             f"{origin(table)}: column {column!r} was rounded by a spreadsheet or stored as floats "
-            f"(row {row + 1} has {ids.iloc[row]}), so ids cannot be matched.\nExport it again as text."
+            f"(row {row + 1} has {cells.iloc[row]}), so ids cannot be matched.\n"
+            f"Export the column again as text{or_option(table, 'id')}."
         )
     return ids
 
@@ -101,23 +167,41 @@ def positions(table: pd.DataFrame) -> tuple[FloatArray, FloatArray]:
     return np.where(known, ra % 360, np.nan), np.where(known, dec, np.nan)
 
 
-def _angles(table: pd.DataFrame, column: str, sexagesimal_unit: str, limit: float) -> FloatArray:
-    cells = table[column].astype("string").fillna("").str.strip().str.replace("−", "-")
-    sexagesimal = cells.str.match(r"[+-]?\d+[:hd ]\s*\d").to_numpy(bool)
-    if sexagesimal.any():
-        from astropy.coordinates import Angle
+def _unit(table: pd.DataFrame, column: str) -> str:
+    """Return the unit that the file records for a column, or that its name ends in."""
+    in_name = UNIT.search(str(column))
+    return table.attrs.get("units", {}).get(column, in_name[1] if in_name else "").strip().lower()
 
-        decimal = table[[column]].copy()
-        decimal.loc[sexagesimal, column] = ""
-        values = numbers(decimal, column)
-        try:
-            values[sexagesimal] = Angle(list(cells[sexagesimal]), unit=sexagesimal_unit).deg
-        except ValueError as error:
-            raise FusionError(f"{origin(table)}: column {column!r} holds a bad angle: {error}") from error
+
+def _angles(table: pd.DataFrame, column: str, sexagesimal_unit: str, limit: float) -> FloatArray:
+    scale = DEGREES_IN.get(_unit(table, column), 1)
+    if pd.api.types.is_numeric_dtype(table[column]):
+        values = numbers(table, column) * scale
     else:
-        values = numbers(table, column)
+        cells = table[column].astype("string").fillna("").str.strip().str.replace("−", "-")
+        sexagesimal = cells.str.match(r"[+-]?\s?\d+[:hd°ʰ ]\s*\d").to_numpy(bool)
+        decimal = cells.mask(sexagesimal, "").str.removesuffix("°").to_frame()
+        decimal.attrs = table.attrs
+        values = numbers(decimal, column) * scale
+        for row, cell in zip(np.flatnonzero(sexagesimal), cells[sexagesimal], strict=True):
+            values[row] = _sexagesimal(cell, sexagesimal_unit)
+            if np.isnan(values[row]):
+                form = "hours:minutes:seconds" if sexagesimal_unit == "hourangle" else "degrees:minutes:seconds"
+                raise FusionError(f"{origin(table)}: column {column!r}, row {row + 1}: {cell!r} is not {form}.")
     outside = np.abs(values) > limit
     if outside.any():
         row = int(outside.argmax())
         raise FusionError(f"{origin(table)}: column {column!r}, row {row + 1}: {values[row]} is beyond ±{limit}°.")
     return values
+
+
+def _sexagesimal(text: str, unit: str) -> float:
+    from astropy.coordinates import Angle
+    from astropy.utils.exceptions import AstropyWarning
+
+    try:
+        # Astropy warns of the 60 seconds that rounding leaves, and carries them.
+        with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+            return float(Angle(text.replace(",", "."), unit=unit).deg)
+    except ValueError:
+        return np.nan

@@ -1,5 +1,6 @@
 """Read the image in a FITS file: any extension, cubes, gzip and tile compression."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import numpy as np
 
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.limits import check_size
+from fusion.data.limits import UNPACKING_ERRORS, check_size, check_unpacked
 
 SCIENCE_NAMES = ("SCI", "IMAGE", "SCIENCE")
 
@@ -21,6 +22,7 @@ def _open(path: Path) -> Iterator[Any]:
     from astropy.utils.exceptions import AstropyWarning
 
     try:
+        check_unpacked(path)
         # Astropy warns about untidy headers, and about truncation, which reading the pixels reports anyway.
         with (
             warnings.catch_warnings(action="ignore", category=AstropyWarning),
@@ -28,7 +30,7 @@ def _open(path: Path) -> Iterator[Any]:
             fits.open(stream, memmap=False) as file,
         ):
             yield file
-    except (OSError, ValueError, TypeError, EOFError, LookupError) as error:
+    except (OSError, ValueError, TypeError, LookupError, *UNPACKING_ERRORS) as error:
         raise GalaxyError(f"{path}: truncated, damaged or not FITS ({error})") from error
 
 
@@ -58,7 +60,7 @@ def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any
         if len(unit.shape) < 2:
             raise GalaxyError(f"{path}: the data have one axis, so they are not an image")
         height, width = unit.shape[-2:]
-        check_size(path, height, width, int(np.prod(unit.shape[:-2])))
+        check_size(path, height, width, math.prod(unit.shape[:-2]))
         planes = np.asarray(unit.data, dtype=np.float64).reshape(-1, height, width)
         return np.moveaxis(planes, 0, -1), unit.header.copy()
 

@@ -14,10 +14,12 @@ from fusion.data.arrays import ByteArray
 from fusion.data.errors import GalaxyError
 from fusion.data.fits import band_names, read_fits
 from fusion.data.galaxy import Galaxy
-from fusion.data.limits import check_size
+from fusion.data.limits import MAX_SIDE, MIN_SIDE, check_size
 
 FITS_SUFFIX = r"\.(fits?|fts)(\.gz|\.fz)?|\.fz"
 IMAGE_SUFFIX = re.compile(rf"(\.png|\.jpe?g|{FITS_SUFFIX})$", re.IGNORECASE)
+# Pillow would otherwise try every decoder it has, one of which runs Ghostscript.
+PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 # Part of every cache key. Raise it when the same file would give other pixels.
 DECODING_VERSION = 1
 
@@ -91,8 +93,10 @@ def read_rgb(galaxy: Galaxy) -> ByteArray:
 def read_picture(path: Path) -> ByteArray:
     """Decode a PNG or JPEG file to 8-bit RGB. Transparent pixels are black sky."""
     try:
-        with Image.open(path) as picture:
+        with Image.open(path, formats=PICTURE_FORMATS) as picture:
             check_size(path, picture.height, picture.width)
+            if picture.mode == "F" or (picture.mode == "I" and picture.format != "PNG"):
+                raise GalaxyError(f"{path}: its 32-bit pixels are not display colours. Store linear flux as FITS")
             if picture.mode.startswith("I"):
                 return _from_array(np.asarray(picture).astype(np.uint16), path).pixels
             if picture.has_transparency_data:
@@ -101,7 +105,9 @@ def read_picture(path: Path) -> ByteArray:
             return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
     except Image.UnidentifiedImageError as error:
         raise GalaxyError(f"{path}: not a PNG or JPEG image") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise GalaxyError(f"{path}: the image is too large; a side must be {MIN_SIDE} to {MAX_SIDE}") from error
+    except (OSError, ValueError, SyntaxError) as error:
         raise GalaxyError(f"{path}: the image cannot be decoded ({error})") from error
 
 

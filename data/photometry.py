@@ -1,5 +1,6 @@
 """Colours and absolute magnitudes from a table of SDSS photometry."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,16 @@ import pandas as pd
 from fusion.data import columns, sky
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.errors import FusionError, examples, require_choice, require_range
+from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
 from fusion.data.sources import Source
-from fusion.data.stores import write_parquet
+from fusion.data.stores import read_parquet, write_parquet
 from fusion.data.tables import read_table
 from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
 
 COLOURS = ("g_r", "u_r", "abs_mag_r")
 MATCH_RADIUS_ARCSEC = 2.0
+BANDS = ("u", "g", "r")
+ROLES = ("id", "ra", "dec", "redshift", *BANDS)
 # Spellings of a band's column, best first, with the magnitude type and whether it is dereddened.
 SPELLINGS = (
     ("dered_{}", "model", True),
@@ -62,34 +66,57 @@ def _plausible(values: FloatArray, name: str) -> FloatArray:
     return np.where((values >= low) & (values <= high), values, np.nan)
 
 
+def read_photometry(
+    photometry: str | Path | pd.DataFrame, column_names: Mapping[str, str] | None = None
+) -> pd.DataFrame:
+    """Return a table of photometry that remembers the columns named for any of `ROLES`, as in ``{"r": "MAG_R"}``."""
+    table = photometry if isinstance(photometry, pd.DataFrame) else read_table(photometry)
+    return columns.with_names(table, column_names, ROLES, "--photometry-column")
+
+
+def _bands(table: pd.DataFrame, pattern: str) -> dict[str, str]:
+    """Return by band the columns that follow a spelling, whichever the user named."""
+    # VizieR's _r is the distance from the search position.
+    spelled = pd.DataFrame(columns=[name for name in table.columns if name != "_r"])
+    return {band: name for band in BANDS if (name := columns.find_column(spelled, [pattern.format(band)]))}
+
+
 def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, Any]]:
-    """Read u, g and r of one type, so that a colour never mixes two."""
-
-    def found(pattern: str) -> dict[str, str]:
-        return {band: name for band in "ugr" if (name := columns.find_column(table, [pattern.format(band)]))}
-
-    usable = [spelling for spelling in SPELLINGS if "r" in found(spelling[0])]
+    """Read u, g and r of one type, so that a colour never mixes two unless the user names them so."""
+    named = {band: name for band, name in columns.named(table).items() if band in BANDS}
+    spellings = [(_bands(table, pattern), kind, dereddened) for pattern, kind, dereddened in SPELLINGS]
+    usable = [each for each in spellings if "r" in each[0]]
+    # A named column of a known spelling brings its type, and the other bands of that type.
+    alike = [each for each in usable if any(each[0].get(band) == name for band, name in named.items() if name)]
+    if "r" in named:
+        unknown = [({}, str(named["r"]), False)] if named["r"] else []
+        usable = [each for each in alike if each[0]["r"] == named["r"]] or unknown
+    else:
+        usable = alike or usable
     if not usable:
         raise FusionError(
-            f"{columns.origin(table)}: no r-band magnitudes. Name the columns like dered_r, modelMag_r, rmag or r; "
-            f"they are {examples(table.columns, 12)}."
+            f"{columns.origin(table)}: no r-band magnitudes. Name the columns like dered_r, modelMag_r, rmag or r"
+            f"{columns.or_option(table, 'r')}; they are {examples(table.columns, 12)}."
         )
-    pattern, kind, dereddened = next((each for each in usable if len(found(each[0])) > 1), usable[0])
-    names, dust = found(pattern), found("extinction_{}")
+    found, kind, dereddened = next((each for each in usable if len(each[0]) > 1), usable[0])
+    names = {band: name for band in BANDS if (name := named.get(band, found.get(band)))}
+    dust = _bands(table, "extinction_{}")
     values = {band: _plausible(columns.numbers(table, name), "mag") for band, name in names.items()}
     if not dereddened and set(dust) >= set(names):
         values = {band: values[band] - columns.numbers(table, dust[band]) for band in names}
         dereddened = True
     extinction = "dereddened" if dereddened else "not corrected"
-    values = {band: values.get(band, np.full(len(table), np.nan)) for band in "ugr"}
+    values = {band: values.get(band, np.full(len(table), np.nan)) for band in BANDS}
     return values, {"magnitude_type": kind, "extinction": extinction, "columns": names}
 
 
 def _rows_by_id(ids: pd.Index, table: pd.DataFrame, magnitudes: dict[str, FloatArray]) -> IntArray:
-    present = [name for each in columns.ID_NAMES if (name := columns.find_column(table, [each]))]
+    spellings = ["id"] if "id" in columns.named(table) else columns.ID_NAMES
+    present = [name for each in spellings if (name := columns.find_column(table, [each]))]
     if not present:
         raise FusionError(
-            f"{columns.origin(table)}: to be matched it needs an 'id' column, or ra and dec on both sides."
+            f"{columns.origin(table)}: to be matched it needs an 'id' column, or ra and dec on both sides. "
+            f"Add one{columns.or_option(table, 'id')}."
         )
     column = max(present, key=lambda name: columns.texts(table, name).isin(ids).sum())
     theirs = pd.DataFrame({"id": columns.identifiers(table, column).to_numpy(), **magnitudes}).drop_duplicates()
@@ -97,6 +124,11 @@ def _rows_by_id(ids: pd.Index, table: pd.DataFrame, magnitudes: dict[str, FloatA
     if len(repeated := theirs.loc[theirs["id"].duplicated(), "id"]):
         raise FusionError(f"{columns.origin(table)}: ids {examples(repeated)} have rows that disagree. Keep one each.")
     return pd.Series(theirs.index, theirs["id"]).reindex(ids, fill_value=-1).to_numpy(int)
+
+
+def _check_matching(match: str, radius_arcsec: float) -> None:
+    require_choice("match", match, ("auto", "id", "sky"))
+    require_range("the match radius in arcseconds", radius_arcsec, 0.01, MAX_RADIUS_ARCSEC)
 
 
 def match_colours(
@@ -107,9 +139,8 @@ def match_colours(
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
 ) -> Colours:
     """Give each galaxy g−r, u−r and Mr. "auto" matches on the sky if both tables have positions, and else by id."""
-    require_choice("match", match, ("auto", "id", "sky"))
-    require_range("the match radius in arcseconds", radius_arcsec, 0.01, 60)
-    table = photometry if isinstance(photometry, pd.DataFrame) else read_table(photometry)
+    _check_matching(match, radius_arcsec)
+    table = read_photometry(photometry)
     magnitudes, conventions = _magnitudes(table)
     ours = sky.unit_vectors(source.table["ra"].to_numpy(), source.table["dec"].to_numpy())
     theirs = sky.unit_vectors(*columns.positions(table))
@@ -128,7 +159,7 @@ def match_colours(
     def taken(values: FloatArray) -> FloatArray:
         return np.where(rows >= 0, values[rows], np.nan)
 
-    u, g, r = (taken(magnitudes[band]) for band in "ugr")
+    u, g, r = (taken(magnitudes[band]) for band in BANDS)
     g_r, u_r = _plausible(g - r, "g_r"), _plausible(u - r, "u_r")
     # When both colours are absurd, the band they share is the culprit.
     r = np.where(np.isfinite(g + u) & np.isnan(g_r) & np.isnan(u_r), np.nan, r)
@@ -144,6 +175,9 @@ def match_colours(
         "matched": rows >= 0,
         "separation_arcsec": np.where(rows >= 0, sky.separation_arcsec(ours, theirs[rows]), np.nan),
     }
+    if survey := table.attrs.get("survey"):
+        result["objid"] = np.where(rows >= 0, table["objid"].to_numpy(object)[rows], "")
+        conventions["survey"] = survey
     conventions |= {
         "k_correction": "none",
         "cosmology": "Planck18",
@@ -161,20 +195,43 @@ def catalogue_digest(source: Source) -> str:
 
 def add_colours(
     source: str | Path | Source,
-    photometry: str | Path | pd.DataFrame,
+    photometry: str | Path | pd.DataFrame | None = None,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     match: str = "auto",
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
+    column_names: Mapping[str, str] | None = None,
+    sdss: bool = False,
 ) -> Colours:
-    """Match a source with photometry as `match_colours` does, and write ``colours.parquet``."""
+    """Match a source with photometry as `match_colours` does, and write ``colours.parquet``.
+
+    ``column_names`` is as for `read_photometry`. With ``sdss`` the photometry comes from SkyServer, not a table.
+    """
+    _check_matching(match, radius_arcsec)
+    if sdss == (photometry is not None):
+        raise FusionError("give either --photometry TABLE or --sdss.")
+    if sdss and (match == "id" or column_names):
+        raise FusionError("--sdss matches by position, so it takes neither --match id nor --photometry-column.")
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
-        colours = match_colours(opened, photometry, match=match, radius_arcsec=radius_arcsec)
+        table = read_photometry(query_sdss(opened, folder.cache) if photometry is None else photometry, column_names)
+        colours = match_colours(opened, table, match=match, radius_arcsec=radius_arcsec)
+        settings: dict[str, Any] = {"match": match, "radius_arcsec": radius_arcsec}
+        if column_names:
+            settings["column_names"] = dict(column_names)
         metadata = {
             "conventions": colours.conventions,
-            "settings": {"match": match, "radius_arcsec": radius_arcsec},
+            "settings": settings,
             "catalogue_digest": catalogue_digest(opened),
         }
         write_parquet(colours.table, folder / "colours.parquet", metadata)
     return colours
+
+
+def rematch_colours(
+    source: str | Path | Source, photometry: str | Path, workdir: str | Path, column_names: Mapping[str, str]
+) -> Colours:
+    """Run `add_colours` with other named columns, keeping the matching that the work folder was last given."""
+    stored = Path(workdir) / "colours.parquet"
+    settings = read_parquet(stored)[1]["settings"] if stored.exists() else {}
+    return add_colours(source, photometry, workdir, **(settings | {"column_names": column_names}))

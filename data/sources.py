@@ -1,11 +1,13 @@
 """A SOURCE: the galaxies of a catalogue, a folder of images or a Galaxy10-style HDF5 file."""
 
 import os
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from fusion.data.errors import FusionError, GalaxyError, examples
 from fusion.data.fits import holds_table
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import image_stem, is_fits
+from fusion.data.limits import check_hdf5
 from fusion.data.split_files import SPELLINGS
 from fusion.data.splits import PARTS
 from fusion.data.stores import digest
@@ -30,6 +33,9 @@ COMPANIONS = {
     "segmap": ("segmap_file", "segmap", "segmentation"),
     "psf": ("psf_file", "psf"),
 }
+ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", *COMPANIONS)
+# Folders that are places and not classes: the parts of a split, and Galaxy Zoo DECaLS's archives and strips of sky.
+PLACE = re.compile(rf"(?i:{'|'.join((*PARTS, *SPELLINGS))})|J\d{{3}}|gz_decals_dr5_png_part\d")
 # "None" and "NA" can be class names, so only these mean that a galaxy has no label.
 NO_LABEL = ("", "nan", "n/a", "#n/a", "null")
 
@@ -39,7 +45,8 @@ class Source:
     """Galaxies and what is known about them. No pixels are read until they are asked for.
 
     ``table`` has a row a galaxy, indexed by id: ``label`` ("" if unlabelled), ``ra``, ``dec``, ``redshift``
-    and ``pxscale`` (NaN if unknown). ``classes`` lists the labels in the order that models use.
+    and ``pxscale`` (NaN if unknown). ``classes`` lists the labels in the order that models use, and
+    ``column_names`` the columns that the user named.
     """
 
     path: Path
@@ -49,10 +56,16 @@ class Source:
     simulated: bool = False
     column_names: Mapping[str, str] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     def galaxies(self) -> tuple[Galaxy, ...]:
         """Return the galaxies, in the table's order, for a step that needs their images."""
         if not self.cutouts:
-            raise FusionError(f"{self.path}: no column names the image files. Add one called 'file'.")
+            raise FusionError(
+                f"{self.path}: no column names the image files. Add one called 'file', "
+                "or pick one with --column file=NAME."
+            )
         return self.cutouts
 
     @cached_property
@@ -73,21 +86,45 @@ def _key_or_nothing(galaxy: Galaxy) -> str:
 
 
 def open_source(source: str | Path | Source, column_names: Mapping[str, str] | None = None) -> Source:
-    """Open a catalogue, a folder (a subfolder a class, or unlabelled), one image or an HDF5 file."""
+    """Open a catalogue, a folder (a subfolder a class, or unlabelled), one image or an HDF5 file.
+
+    ``column_names`` gives the column for any of `ROLES`, as in ``{"redshift": "z"}``. "" means that there is none.
+    """
+    column_names = dict(column_names or {})
     if isinstance(source, Source):
-        return source
+        return open_source(source.path, column_names) if column_names else source
     if not Path(source).exists():
         raise FusionError(f"{source}: no such file or folder.")
     # Links are kept: a catalogue's relative paths start from where the user sees it.
     path = Path(os.path.abspath(source))  # noqa: PTH100
+    folder: Path | None = path.parent
+    order: tuple[str, ...] = ()
     if path.is_dir():
-        return source_from_table(_list_folder(path), path, path)
-    if path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
-        table, names = hdf5.read_catalogue(path)
-        return source_from_table(table, path, None, names)
-    if image_stem(path.name) and not (is_fits(path) and holds_table(path)):
-        return source_from_table(pd.DataFrame({"file": [path.name]}), path, path.parent)
-    return source_from_table(read_table(source), path, path.parent)
+        table, folder = _list_folder(path), path
+    elif path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
+        (table, order), folder = _hdf5_catalogue(path, column_names.values()), None
+    elif image_stem(path.name) and not (is_fits(path) and holds_table(path)):
+        table = pd.DataFrame({"file": [path.name]})
+    else:
+        table = read_table(source)
+    opened = source_from_table(columns.with_names(table, column_names, ROLES), path, folder, order)
+    return replace(opened, column_names=column_names)
+
+
+def _hdf5_catalogue(path: Path, named: Iterable[str]) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Return Galaxy10's columns and class names, with any other datasets that the user named."""
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            check_hdf5(file)
+            table, order = hdf5.read_catalogue(path)
+            for name in set(named) - {"", *table}:
+                if isinstance(found := file.get(name), h5py.Dataset) and found.shape == (len(table),):
+                    table[name] = found.asstr()[:] if h5py.check_string_dtype(found.dtype) else found[:].tolist()
+    except OSError as error:
+        raise FusionError(f"{path}: cannot be read as HDF5: {error}") from error
+    return table, order
 
 
 def in_memory(
@@ -127,7 +164,7 @@ def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, orde
     ids = _ids(table, files)
     label_column = columns.find_column(table, LABEL_NAMES)
     labels = columns.texts(table, label_column) if label_column else pd.Series("", index=table.index)
-    labels = labels.mask(labels.str.lower().isin(NO_LABEL), "")
+    labels = _one_spelling(labels.mask(labels.str.lower().isin(NO_LABEL), ""))
     ra, dec = columns.positions(table)
     known = pd.DataFrame(
         {
@@ -143,7 +180,7 @@ def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, orde
     if folder is None:
         cutouts = tuple(Galaxy(name, path, row, ra[row], dec[row]) for row, name in enumerate(ids))
     elif file_column:
-        weight, mask, segmap, psf = (_paths(table, _file_column(table, names), folder) for names in COMPANIONS.values())
+        weight, mask, segmap, psf = (_paths(table, _companion_column(table, role), folder) for role in COMPANIONS)
         cutouts = tuple(
             Galaxy(name, files[n], None, ra[n], dec[n], weight[n], mask[n], segmap[n], psf[n])
             for n, name in enumerate(ids)
@@ -160,16 +197,45 @@ def _sorted_classes(names: set[str]) -> tuple[str, ...]:
     return tuple(sorted(sorted(names), key=int) if numbered else sorted(names))
 
 
-def _file_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
-    """Return the first named column that holds file names: ``sigma`` or ``psf`` may just as well hold numbers."""
-    found = (columns.find_column(table, [name]) for name in names)
+def _one_spelling(labels: pd.Series) -> pd.Series:
+    """Give labels that differ only in how Unicode composes their letters the spelling that is most common."""
+    counts = labels.value_counts().to_dict()
+    usual: dict[str, str] = {}
+    names = sorted(counts, key=lambda name: (-counts[name], name))
+    return labels.map({name: usual.setdefault(unicodedata.normalize("NFKC", name), name) for name in names})
+
+
+def _companion_column(table: pd.DataFrame, role: str) -> str | None:
+    """Return the column of a kind of companion file: ``sigma`` or ``psf`` may just as well hold numbers."""
+    if role in columns.named(table):
+        return columns.named(table)[role]
+    found = (columns.find_column(table, [name]) for name in COMPANIONS[role])
     return next((name for name in found if name and columns.texts(table, name).map(image_stem).any()), None)
 
 
 def _paths(table: pd.DataFrame, column: str | None, folder: Path | None) -> list[Path | None]:
     if column is None or folder is None:
         return [None] * len(table)
-    return [folder / name.replace("\\", "/") if name else None for name in columns.texts(table, column)]
+    names = columns.texts(table, column).str.replace("\\", "/", regex=False)
+    on_drive = names.str.match("[A-Za-z]:/").to_numpy(bool)
+    if os.name != "nt" and on_drive.any():
+        names[on_drive] = _off_drive(list(names[on_drive]), folder)
+    return [folder / name if name else None for name in names]
+
+
+def _off_drive(names: list[str], folder: Path) -> list[str]:
+    """Find under ``folder`` the files of a catalogue that was written on Windows with paths such as C:/survey/a.png.
+
+    Only folders that all the paths share are dropped, so that no galaxy gets another's image of the same name.
+    """
+    parts = [PureWindowsPath(name).parts for name in names]
+    for depth in range(1, min(map(len, parts))):
+        if len({each[:depth] for each in parts}) > 1:
+            break
+        tails = ["/".join(each[depth:]) for each in parts]
+        if any((folder / tail).exists() for tail in tails):
+            return tails
+    return names
 
 
 def _ids(table: pd.DataFrame, files: list[Path | None]) -> list[str]:
@@ -185,25 +251,37 @@ def _ids(table: pd.DataFrame, files: list[Path | None]) -> list[str]:
     if (ids == "").any():
         raise FusionError(f"{where}: row {int((ids == '').argmax()) + 1} has no id. Give it one, or remove the row.")
     if ids.duplicated().any():
-        raise FusionError(f"{where}: ids must be unique, but {examples(ids[ids.duplicated()].unique())} repeat.")
+        repeated = ids[ids.duplicated()].unique()
+        first, second = np.flatnonzero(ids == repeated[0])[:2] + 1
+        raise FusionError(
+            f"{where}: ids must be unique, but {examples(repeated)} repeat (first in rows {first} and {second}). "
+            f"Give each galaxy one row in that column{columns.or_option(table, 'id')}."
+        )
     return list(ids)
+
+
+def _may_hold_galaxies(subfolder: Path, above: set[Path]) -> bool:
+    """Rule out hidden folders, those that archivers and file servers add, work folders, and links that loop."""
+    hidden = subfolder.name.startswith((".", "__MACOSX", "@eaDir"))
+    return not (hidden or os.path.isfile(subfolder / "source.json") or subfolder.resolve() in above)  # noqa: PTH113
 
 
 def _list_folder(folder: Path) -> pd.DataFrame:
     files: list[Path] = []
     for parent, subfolders, names in os.walk(folder, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
         relative = Path(parent).relative_to(folder)
+        above = {(folder / each).resolve() for each in (relative, *relative.parents)}
+        subfolders[:] = [name for name in subfolders if _may_hold_galaxies(Path(parent, name), above)]
         files += [relative / name for name in names if image_stem(name) and not name.startswith(".")]
     if not files:
         raise FusionError(f"{folder}: no PNG, JPEG or FITS images here or in its subfolders.")
     files.sort()
-    # A lone subfolder such as images/ is a place and not a class, and so are train/, val/ and test/.
+    # A lone subfolder such as images/ is a place too.
     depth = 0
     while True:
         labels = [file.parts[depth] if len(file.parts) > depth + 1 else "" for file in files]
         found = set(labels) - {""}
-        if not found or (len(found) > 1 and not {name.lower() for name in found} <= {*PARTS, *SPELLINGS}):
+        if not found or (len(found) > 1 and not all(map(PLACE.fullmatch, found))):
             break
         depth += 1
     table = pd.DataFrame({"file": [file.as_posix() for file in files], "label": labels})

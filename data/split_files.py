@@ -1,7 +1,6 @@
 """Splits on disk: a table of ids and parts, or arrays of row numbers."""
 
 import re
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from fusion.data import columns
 from fusion.data.errors import FusionError, examples
+from fusion.data.limits import UNPACKING_ERRORS, check_unpacked
 from fusion.data.splits import PARTS
 from fusion.data.tables import read_table, write_table
 
@@ -41,6 +41,8 @@ def read_split(path: str | Path, ids: pd.Index | None = None, lone_part: str | N
             split = pd.Series(lone_part, names)
         else:
             parts = columns.texts(table, columns.require_column(table, PART_COLUMNS, "train, val or test"))
+            if (parts == "").any():
+                raise FusionError(f"{path}: row {(parts == '').argmax() + 1} has no part. Write train, val or test.")
             split = pd.Series(parts.str.lower().replace(SPELLINGS).to_numpy(), names)
     if not split.isin(PARTS).all():
         raise FusionError(f"{path}: parts must be train, val or test; got {examples(set(split) - set(PARTS))}.")
@@ -54,12 +56,13 @@ def read_split(path: str | Path, ids: pd.Index | None = None, lone_part: str | N
 
 def _read_arrays(path: Path, lone_part: str | None) -> list[tuple[str, NDArray[np.generic]]]:
     try:
+        check_unpacked(path)
         with path.open("rb") as stream:
             stored = np.load(stream, allow_pickle=False)
             arrays = {path.stem: stored} if isinstance(stored, np.ndarray) else dict(stored)
     except FileNotFoundError as error:
         raise FusionError(f"{path}: no such file.") from error
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, MemoryError, *UNPACKING_ERRORS) as error:
         raise FusionError(f"{path}: not plain NumPy arrays (pickles are never loaded): {error}") from error
     found: dict[str, NDArray[np.generic]] = {}
     for name, rows in arrays.items():

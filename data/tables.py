@@ -1,26 +1,31 @@
-"""The one table reader and writer: delimited text, Parquet, FITS, ECSV and VOTable."""
+"""The one table reader and writer: delimited text, Parquet, FITS, ECSV, VOTable and IPAC."""
 
 import csv
 import gzip
 import io
 import json
+import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fusion.data.errors import FusionError, examples
+from fusion.data.limits import UNPACKING_ERRORS, check_table, check_unpacked
 from fusion.data.stores import atomic_path, write_parquet
 
 ASTROPY_FORMATS = {".fits": "fits", ".fit": "fits", ".ecsv": "ascii.ecsv", ".vot": "votable", ".xml": "votable"}
 ASTROPY_FORMATS[".votable"] = "votable"
+READ_FORMATS = ASTROPY_FORMATS | {".tbl": "ascii.ipac"}
 OUTPUT_SUFFIXES = (".parquet", ".csv", *ASTROPY_FORMATS)
 SEPARATORS = (",", "\t", ";", "|", " ")
-SAMPLE_LINES = 60
+SAMPLE_LINES, HEAD_LINES, LONGEST_LINE = 60, 2000, 2**20
 # What a spreadsheet would run as a formula. Signed numbers are left alone.
 FORMULA = r"(?:[=@\t\r]|[+-](?![\d.]+(?:[eE][+-]?\d+)?$))"
 
@@ -33,7 +38,7 @@ def table_suffix(path: Path) -> str:
 def read_table(path: str | Path) -> pd.DataFrame:
     """Read a table by its extension. Text cells stay text, so that long ids keep every digit.
 
-    The result's ``attrs`` hold the ``path``, for messages, and the ``separator`` of a text file.
+    The result's ``attrs`` hold the ``path``, for messages, the ``separator`` of a text file, and any ``units``.
     """
     path = Path(path)
     if not path.is_file():
@@ -41,15 +46,18 @@ def read_table(path: str | Path) -> pd.DataFrame:
     suffix = table_suffix(path)
     if suffix in (".xls", ".xlsx", ".ods"):
         raise FusionError(f"{path}: spreadsheet workbooks are not read. Save the sheet as CSV.")
+    if suffix in (".zip", ".tar", ".tgz", ".bz2", ".xz"):
+        raise FusionError(f"{path}: of packed files only .gz is read. Unpack it first.")
     try:
+        check_unpacked(path)
         if suffix in (".parquet", ".pq"):
-            table = pd.read_parquet(path, dtype_backend="numpy_nullable")
-            table = table.reset_index(drop=table.index.name is None)
+            table = _read_parquet(path)
         else:
-            table = _read_astropy(path, ASTROPY_FORMATS[suffix]) if suffix in ASTROPY_FORMATS else _read_text(path)
+            table = _read_astropy(path, READ_FORMATS[suffix]) if suffix in READ_FORMATS else _read_text(path)
     except UnicodeDecodeError as error:
         raise FusionError(f"{path}: this is not UTF-8 text ({error.reason}). Save it as CSV UTF-8.") from error
-    except (OSError, ValueError, EOFError, csv.Error) as error:
+    # Astropy raises TypeError for a FITS table that ends early.
+    except (OSError, ValueError, TypeError, csv.Error, pa.ArrowException, *UNPACKING_ERRORS) as error:
         raise FusionError(f"{path}: cannot be read as a table: {str(error).strip()}") from error
     if table.empty:
         raise FusionError(f"{path}: the table has no rows.")
@@ -57,42 +65,117 @@ def read_table(path: str | Path) -> pd.DataFrame:
     return table
 
 
+def _open(path: Path, mode: str, encoding: str | None = None) -> IO[Any]:
+    opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, encoding=encoding)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    # Parquet is often compressed inside and named .parquet.gz for that, with no gzip around it.
+    with path.open("rb") as stream:
+        wrapped = stream.read(4) != b"PAR1"
+    with _open(path, "rb") if wrapped else path.open("rb") as stream:
+        about = pq.read_metadata(stream)
+        stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+        check_table(path, about.num_rows, about.num_columns, max(stored, 8 * about.num_rows * about.num_columns))
+        table = pd.read_parquet(stream, dtype_backend="numpy_nullable")
+    index_is_data = any(name is not None and name not in table for name in table.index.names)
+    table = table.reset_index(drop=not index_is_data)
+    table.attrs = {}
+    for name in table.select_dtypes(include="object", exclude="string"):
+        # Tables converted from FITS keep their text as bytes.
+        table[name] = table[name].map(lambda cell: cell.decode() if isinstance(cell, bytes) else cell)
+    return table
+
+
 def _read_astropy(path: Path, table_format: str) -> pd.DataFrame:
+    from astropy.io import fits
     from astropy.table import Table
     from astropy.utils.exceptions import AstropyWarning
 
+    options = {}
     # Survey tables break the standards on units and names in ways that leave the values intact.
     with warnings.catch_warnings(action="ignore", category=AstropyWarning):
-        table = Table.read(path, format=table_format)
-    table.convert_bytestring_to_unicode()
-    return table[[name for name in table.colnames if table[name].ndim == 1]].to_pandas()
+        if table_format == "fits":
+            with fits.open(path) as file:
+                for unit in file:
+                    if isinstance(unit, fits.BinTableHDU | fits.TableHDU):
+                        check_table(path, unit.header["NAXIS2"], unit.header["TFIELDS"], unit.size)
+        elif table_format == "votable":
+            # Archives give fields IDs such as col_3, and astropy allocates the rows that a table declares.
+            options["use_names_over_ids"] = True
+            with _open(path, "rb") as stream:
+                declared = re.findall(rb"nrows\s*=\s*[\"'](\d+)", stream.read(LONGEST_LINE))
+            check_table(path, max(map(int, declared), default=0))
+        found = Table.read(path, format=table_format, **options)
+    found.convert_bytestring_to_unicode()
+    names = [name for name in found.colnames if found[name].ndim == 1]
+    table = found[names].to_pandas(index=False)
+    table.attrs["units"] = {name: str(found[name].unit) for name in names if getattr(found[name], "unit", None)}
+    return table
 
 
 def _read_text(path: Path) -> pd.DataFrame:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig") as stream:
-        lines = stream.read().split("\n")
-    separator, start = _find_header(lines)
+    with _open(path, "rt", "utf-8-sig") as stream:
+        lines = iter(lambda: stream.readline(LONGEST_LINE), "")
+        head = []
+        for line in islice(lines, HEAD_LINES):
+            if len(line) == LONGEST_LINE:
+                raise ValueError(f"line {len(head) + 1} is longer than the limit of {LONGEST_LINE:,} characters.")
+            head.append(line)
+        separator, start = _find_header([line.rstrip("\n") for line in head], table_suffix(path))
+        header = head[start].lstrip("# ")
+        check_table(path, columns=len(_cells(header, separator)))
+        # What is left out becomes an empty line, so that the parser's messages count lines as an editor does.
+        body, line = io.BytesIO(), header
+        body.write(("\n" * start + header).encode())
+        for line in chain(head[start + 1 :], lines):
+            body.write(b"\n" if line.startswith(("# ", "```")) else line.encode())
+    if not line.endswith("\n") and line[0] not in "#`" and _is_cut_short(line, header, separator):
+        raise ValueError(f"it ends in the middle of a row ({line[:60]!r}), as an interrupted copy does.")
+    body.seek(0)
     table = pd.read_csv(
-        io.StringIO("\n".join([lines[start].lstrip("# "), *lines[start + 1 :]])),
+        body,
         sep=r"\s+" if separator == " " else separator,
         header=None,
         dtype=str,
         keep_default_na=False,
         skipinitialspace=True,
-        skiprows=[n for n, line in enumerate(lines[start:]) if n and line.startswith("# ")],
     )
     table = table.fillna("").apply(lambda column: column.str.strip())
     names = table.iloc[0]
     repeated = names[(names != "") & names.duplicated()]
     if len(repeated):
         raise ValueError(f"more than one column is named {examples(repeated.unique())}.")
-    # Blank rows and repeats of the header, as joining two files leaves, hold no galaxy.
-    table = table[(table != "").any(axis=1) & (table != names).any(axis=1)]
-    table = table.loc[:, names != ""].set_axis(list(names[names != ""]), axis=1).reset_index(drop=True)
-    table = table.apply(_unescaped)
-    table.attrs["separator"] = separator
+    filled = (table != "").sum(axis=1)
+    titles = (filled == 1) & table[0].str.startswith("#") & (len(names) > 1)
+    # Blank rows hold no galaxy, nor do the titles and headers that joining two files leaves.
+    table = table[(filled > 0) & ~titles & (table != names).any(axis=1)]
+    table = table.loc[:, names != ""].set_axis(list(names[names != ""]), axis=1)
+    table, units = _below_ruler(table)
+    table = table.reset_index(drop=True).apply(_unescaped)
+    table.attrs = {"separator": separator, "units": units}
     return table
+
+
+def _is_cut_short(line: str, header: str, separator: str) -> bool:
+    cells = _cells(line, separator)
+    return any(map(str.strip, cells)) and len(cells) < len(_cells(header.rstrip("\n" + separator), separator))
+
+
+def _below_ruler(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Drop a row of dashes under the header, and return the row of units that VizieR puts above it."""
+    for number, (_, row) in enumerate(table[:2].iterrows()):
+        if row.str.fullmatch("-+" if number else "-*").all():
+            return table[number + 1 :], {name: unit for name, unit in table.iloc[0].items() if unit and number}
+        if row.str.fullmatch(r"[-+.,\d]*\d.*").any():
+            break
+    return table, {}
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    line = " ".join(line.split()) if separator == " " else line
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def _unescaped(column: pd.Series) -> pd.Series:
@@ -100,27 +183,25 @@ def _unescaped(column: pd.Series) -> pd.Series:
     return column.mask(quoted, column[quoted].astype(object).str.replace(f"^'(?={FORMULA})", "", regex=True))
 
 
-def _find_header(lines: list[str]) -> tuple[str, int]:
+def _find_header(lines: list[str], suffix: str) -> tuple[str, int]:
     """Return the separator and the number of the header line, past titles, comments and empty rows."""
-    sample = [(n, line) for n, line in enumerate(lines[: SAMPLE_LINES * 10]) if line.strip(' \t,;|"')]
+    sample = [(n, line) for n, line in enumerate(lines) if line.strip(' \t,;|"') and not line.startswith("```")]
     data = [line for _, line in sample if not line.startswith("#")][:SAMPLE_LINES]
     if not data:
         raise ValueError("the file is empty.")
 
-    def cells(line: str, separator: str) -> list[str]:
-        return line.split() if separator == " " else next(csv.reader([line], delimiter=separator))
-
     def usual_width(separator: str) -> tuple[int, int]:
-        counts = Counter(len(cells(line, separator)) for line in data)
+        counts = Counter(len(_cells(line, separator)) for line in data)
         return max(((lines, width) for width, lines in counts.items() if width > 1), default=(0, 1))
 
     # Spaces occur inside cells, so they separate only when nothing else does.
     separator = max(SEPARATORS[:-1], key=usual_width)
     if usual_width(separator)[0] * 2 < len(data):
-        separator = " " if usual_width(" ")[0] * 2 > len(data) else ","
+        one_column = suffix == ".csv" and len(data[0].split()) == 1
+        separator = " " if usual_width(" ")[0] * 2 > len(data) and not one_column else ","
     width = usual_width(separator)[1]
     for number, line in sample:
-        found = [cell.strip() for cell in cells(line.lstrip("# "), separator)]
+        found = [cell.strip() for cell in _cells(line.lstrip("# "), separator)]
         named = [cell for cell in found if cell]
         prose = line.startswith("#") and (separator == " " or len(found) != width) and number < _last_comment(sample)
         if not prose and len(found) >= width and len(named) >= min(width, 2) and len(named) * 2 > min(width, 6):
