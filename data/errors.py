@@ -1,5 +1,6 @@
 """Errors that a user can act on. The command prints them without a traceback."""
 
+import errno
 from collections.abc import Iterable
 from itertools import islice
 
@@ -18,6 +19,15 @@ class LeakageError(FusionError):
     """A score would be computed on galaxies that shaped the model."""
 
     exit_code = 3
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """Tell whether an error is a full disk, a spent quota or a file past the size allowed."""
+    # safetensors gives the system's error number in its message only.
+    return any(
+        getattr(error, "errno", None) == number or f"(os error {number})" in str(error)
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    )
 
 
 def examples(values: Iterable[object], most: int = 5) -> str:

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import os
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fusion.data.atomic import atomic_path as atomic_path
 from fusion.data.errors import FusionError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = b"galaxy_fusion"
 
 
@@ -28,29 +27,6 @@ def file_digest(path: Path) -> str:
     """Return a hash of a file's bytes."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-@contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at, and move it to ``path`` once that has succeeded."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial, old = (path.with_name(f".{path.name}.{state}-{os.getpid()}") for state in ("partial", "old"))
-    try:
-        yield partial
-        # A rename cannot replace a folder, so the old one steps aside first.
-        if partial.is_dir() and path.exists():
-            path.replace(old)
-        partial.replace(path)
-        _remove(old)
-    finally:
-        _remove(partial)
 
 
 def check_version(path: Path, metadata: Mapping[str, Any]) -> None:

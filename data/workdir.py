@@ -1,31 +1,55 @@
 """The work folder: where each step's files are, and which SOURCE they belong to."""
 
 import itertools
+import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fusion.data.errors import FusionError
+from fusion.data.atomic import journalled, move_away
+from fusion.data.errors import FusionError, GalaxyError
+from fusion.data.moves import UNFINISHED, remove
 from fusion.data.progress import note
 from fusion.data.sources import Source, open_source
-from fusion.data.stores import read_json, write_json
+from fusion.data.stores import FORMAT_VERSION, read_json, read_parquet, write_json
 
 DEFAULT_WORKDIR = "fusion-run"
+RESULT_SECTIONS = ("scores", "uncertainty", "sample", "galaxies", "methods")
 # A model, then everything that was concluded from it.
 MODEL_OUTPUTS = (
-    *("model", "metrics.json", "audit.json", "report.html"),
+    *("model", "metrics.json", "audit.json"),
     *("uncertainty.parquet", "uncertainty.json", "uncertainty.zarr", "label-next.csv"),
-    *(f"figures/{section}" for section in ("scores", "uncertainty", "sample", "galaxies", "audit", "methods")),
+    *(f"figures/{section}" for section in (*RESULT_SECTIONS, "audit")),
+    "report.html",
 )
 ABLATION_OUTPUTS = ("ablation.json", "figures/ablation")
 OUTPUTS = (
     *("features.zarr", "morphometry.parquet", "colours.parquet", "backbone"),
     *("split.csv", "split.json", "split-leak-free.csv", "run.json", "study", *MODEL_OUTPUTS, *ABLATION_OUTPUTS),
 )
+DEMO_CATALOGUE = Path("simulated", "catalogue.csv")
+LANDMARKS = 16
+
+
+def _landmark(source: Source, name: str) -> list[str]:
+    """Return what tells a galaxy from another with its id: its image and its position, each "" if unknown."""
+    row, image = source.table.index.get_loc(name), ""
+    if source.cutouts:
+        with suppress(GalaxyError):
+            image = source.cutouts[row].image_key
+    position = source.table[["ra", "dec"]].iloc[row]
+    return [image, "{:.4f} {:.4f}".format(*position) if position.notna().all() else ""]
+
+
+def _landmarks(source: Source) -> dict[str, list[str]]:
+    """Describe a few galaxies, by which the source is known again under another path."""
+    ids = source.table.index
+    return {name: _landmark(source, name) for name in ids[:: max(1, math.ceil(len(ids) / LANDMARKS))]}
 
 
 @dataclass(frozen=True)
@@ -51,16 +75,13 @@ class Workdir:
     @property
     def demo_source(self) -> Path:
         """The folder of the demo's galaxies. A job on them makes way for one on any other source."""
-        return self / "simulated"
+        return self.path / DEMO_CATALOGUE.parent
 
     def set_aside(self, what: str, *names: str) -> None:
         """Move those of the named files that exist to a new folder under ``earlier``, so that nothing is lost."""
         if present := [name for name in names if (self / name).exists()]:
             kept = next(path for n in itertools.count(1) if not (path := self / "earlier" / f"{what}-{n}").exists())
-            for name in present:
-                (kept / name).parent.mkdir(parents=True, exist_ok=True)
-                (self / name).replace(kept / name)
-            note(f"The earlier {what} is kept in {kept}.")
+            move_away({self / name: kept / name for name in present}, f"The earlier {what} is kept in {kept}.")
 
     def _remembered(self) -> Path:
         record = read_json(self / "source.json")
@@ -69,32 +90,70 @@ class Workdir:
         absolute = Path(record["source"])
         return relative if relative.exists() and relative.resolve() != absolute.resolve() else absolute
 
-    def refuse_another(self, path: Path) -> None:
-        """Refuse a source while the folder holds work on another that is still in place. A demo is set aside."""
-        if not (self / "source.json").exists() or not any((self / name).exists() for name in OUTPUTS):
+    def _holds_work(self) -> bool:
+        return (self / "source.json").exists() and any((self / name).exists() for name in OUTPUTS)
+
+    def _recognises(self, source: Source, record: dict[str, Any]) -> bool:
+        """Tell whether a source holds the galaxies that this folder's work was done on, under the same ids."""
+        if "landmarks" not in record:
+            # Format 1 has none. It knows a source by its place beside the folder, or by its stores' images.
+            if self._remembered().exists():
+                return True
+            if (self / "morphometry.parquet").exists():
+                return read_parquet(self / "morphometry.parquet")[1]["image_digest"] == source.image_digest
+            attributes = self / "features.zarr/.zattrs"
+            return not attributes.exists() or read_json(attributes)["image_digest"] == source.image_digest
+        agreeing = [
+            not any(marks)
+            or any(then and then == now for then, now in zip(marks, _landmark(source, name), strict=True))
+            for name, marks in record["landmarks"].items()
+            if name in source.table.index
+        ]
+        return 2 * sum(agreeing) > len(agreeing)
+
+    def refuse_another(self, path: Path, opened: Source | None = None) -> None:
+        """Refuse a source while the folder holds work on another. A demo is set aside.
+
+        If the folder's source has moved, it is known again by the galaxies in ``opened``.
+        """
+        if not self._holds_work():
             return
-        remembered = self._remembered()
-        if not remembered.exists() or remembered.resolve() == path.resolve():
-            return
-        if remembered.parent.resolve() != self.demo_source.resolve():
+        record, remembered = read_json(self / "source.json"), self._remembered()
+        if Path(record["relative_source"]) == DEMO_CATALOGUE:
+            if path.resolve() != (self.path / DEMO_CATALOGUE).resolve():
+                self.set_aside("demo", *OUTPUTS)
+        elif remembered.exists() and remembered.resolve() != path.resolve():
             raise FusionError(
                 f"{self.path} holds work on {remembered}, not {path}. Choose another folder with --workdir."
             )
-        self.set_aside("demo", *OUTPUTS)
+        elif Path(record["source"]).resolve() != path.resolve() and not (opened and self._recognises(opened, record)):
+            raise FusionError(
+                f"{self.path} holds work on {record['source']}, and {path} does not have the same galaxies under the "
+                "same ids. Choose another folder with --workdir."
+            )
 
     def column_names(self, source: str | Path) -> dict[str, str]:
-        """Return the columns that were named for a source, if it is this folder's."""
-        if not (self / "source.json").exists() or self._remembered().resolve() != Path(source).resolve():
+        """Return the columns that were named for a source, if it is this folder's or can only be that one, moved."""
+        if not (self / "source.json").exists():
             return {}
-        return read_json(self / "source.json").get("column_names", {})
+        remembered = self._remembered()
+        moved = not remembered.exists() and self._holds_work()
+        ours = moved or remembered.resolve() == Path(source).resolve()
+        return read_json(self / "source.json").get("column_names", {}) if ours else {}
 
     def bind(self, source: str | Path | Source) -> Source:
         """Open a source and remember it as this folder's."""
         opened = source if isinstance(source, Source) else open_source(source, self.column_names(source))
-        self.refuse_another(opened.path)
-        relative = os.path.relpath(opened.path, self.path.resolve())
-        record = {"source": str(opened.path), "relative_source": relative, "column_names": dict(opened.column_names)}
-        write_json(record, self / "source.json")
+        self.refuse_another(opened.path, opened)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "source": str(opened.path),
+            "relative_source": os.path.relpath(opened.path, self.path.resolve()),
+            "column_names": dict(opened.column_names),
+            "landmarks": _landmarks(opened),
+        }
+        if not (self / "source.json").exists() or read_json(self / "source.json") != record:
+            write_json(record, self / "source.json")
         return opened
 
     def source(self) -> Source:
@@ -128,6 +187,11 @@ def open_workdir(path: str | Path, *, create: bool = True) -> Iterator[Workdir]:
         note(f"Waiting for another command to finish with {path}.")
         lock.acquire()
     try:
-        yield workdir
+        with journalled(workdir.path):
+            if lock.lock_counter == 1:
+                for folder in (workdir.path, workdir / "figures"):
+                    for left in list(folder.glob(f".*{UNFINISHED}")):
+                        remove(left)
+            yield workdir
     finally:
         lock.release()

@@ -10,8 +10,8 @@ import fusion
 from fusion.data.errors import FusionError
 from fusion.data.progress import note
 from fusion.data.sources import Source
-from fusion.data.stores import digest, file_digest, read_json, read_parquet, write_json
-from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
+from fusion.data.stores import FORMAT_VERSION, atomic_path, digest, file_digest, read_json, read_parquet, write_json
+from fusion.data.workdir import DEFAULT_WORKDIR, DEMO_CATALOGUE, RESULT_SECTIONS, Workdir, open_workdir
 from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
 
 DEMO_GALAXIES = 400
@@ -46,7 +46,7 @@ class _Steps:
 
     def __call__(self, name: str, inputs: object, files: Sequence[str], step: Callable[[], Any]) -> None:
         def key() -> str:
-            return digest(version("galaxy-fusion"), inputs, self.state(files))
+            return digest(version("galaxy-fusion"), FORMAT_VERSION, inputs, self.state(files))
 
         if self.done.get(name) == key():
             note(f"{name}: unchanged, skipped")
@@ -114,8 +114,14 @@ def run(
         joined = images, catalogue, step.state([FEATURES, MORPHOMETRY, COLOURS])
         step("train", (joined, cv, seed), ["split.csv", *MODEL], lambda: fusion.train(workdir, cv=cv, seed=seed))
         trained = joined, step.state(["split.csv", *MODEL])
-        step("audit-leakage", trained, ["audit.json"], lambda: fusion.audit_leakage(workdir))
+        step(
+            "audit-leakage",
+            trained,
+            ["audit.json", "figures/audit/.section.json"],
+            lambda: fusion.audit_leakage(workdir),
+        )
         outputs = ["uncertainty.parquet", "uncertainty.json", "uncertainty.zarr/.zattrs", "label-next.csv"]
+        outputs += [f"figures/{name}/.section.json" for name in RESULT_SECTIONS]
         if not (folder / "report.html").exists():
             step.done.pop("uncertainty", None)
         step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir))
@@ -130,6 +136,16 @@ def demo(
     from fusion.data.simulate import simulate_survey
 
     with open_workdir(workdir) as folder:
-        folder.refuse_another(folder.demo_source / "catalogue.csv")
-        catalogue, photometry = simulate_survey(folder.demo_source, galaxies, mislabelled=DEMO_MISLABELLED)
+        # A missing backbone is found before anything is simulated or set aside.
+        open_backbone(backbone)
+        folder.refuse_another(folder.path / DEMO_CATALOGUE)
+        with atomic_path(folder.demo_source) as written:
+            tables = simulate_survey(written, galaxies, mislabelled=DEMO_MISLABELLED)
+            if _contents(written) != _contents(folder.demo_source):
+                folder.set_aside("simulation", folder.demo_source.name)
+        catalogue, photometry = (folder.demo_source / table.name for table in tables)
         return run(catalogue, workdir, photometry=photometry, backbone=backbone)
+
+
+def _contents(folder: Path) -> dict[Path, str]:
+    return {path.relative_to(folder): file_digest(path) for path in folder.rglob("*") if path.is_file()}
