@@ -1,7 +1,5 @@
 """The entry point. Commands import the library when they run, so that --help stays quick."""
 
-import errno
-import os
 import sys
 
 import typer
@@ -9,10 +7,9 @@ import typer
 from fusion.cli import conclude, prepare, whole
 from fusion.cli.download import download
 from fusion.cli.morphometry import morphometry
-from fusion.data.errors import FusionError
+from fusion.data.errors import FusionError, is_full_disk
 
 INTERRUPTED = 130
-NO_ROOM = tuple(os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT))
 
 app = typer.Typer(
     help="Galaxy morphology from cutouts and patchy catalogues, with uncertainties and a leakage audit.",
@@ -42,11 +39,11 @@ def _explain(error: Exception) -> str | None:
     if isinstance(error, FusionError):
         return str(error)
     where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
-    # Libraries written in Rust or C++ report a full disk in errors of their own, with the system's words.
-    if cause := next((words for words in NO_ROOM if words in str(error)), None):
+    cause = getattr(error, "strerror", None) or error
+    if is_full_disk(error):
         return f"{where}the disk is full ({cause}). Free some space and run the command again to resume."
     if isinstance(error, OSError):
-        return f"{where}{error.strerror or error}"
+        return f"{where}{cause}"
     if isinstance(error, MemoryError):
         return f"out of memory{f' ({error})' if str(error) else ''}. Free some and run the command again to resume."
     return None

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fusion
-from fusion.data.photometry import COLOURS, absolute_magnitude, match_colours
+from fusion.data.photometry import COLOURS, absolute_magnitude, match_colours, read_photometry
 from fusion.data.sources import in_memory
 
 CATALOGUE = pd.DataFrame(
@@ -65,3 +65,35 @@ def test_real_photometry(real_data, tmp_path):
     assert table[list(COLOURS)].notna().all(axis=1).sum() > 955
     assert table.loc["10018", list(COLOURS)].notna().tolist() == [True, True, False]
     assert table["u_r"].min() > 0
+
+
+def test_sdss_bands_are_not_confused_with_others_of_like_name():
+    found = colours(id=["a"], Gmag=15.0, rMag=-20.0, gmag=17.8, rmag=17.0)
+    assert found.table["g_r"][0] == pytest.approx(0.8)
+    assert colours(id=["a"], _r=6.0, g=17.8, R=17.0).table["mag_r"][0] == 17
+
+
+@pytest.mark.parametrize(
+    ("names", "g_r", "kind"),
+    [
+        ({}, 0.5, "model"),
+        ({"r": "petroMag_r"}, 0.7, "petrosian"),
+        ({"g": "petroMag_g"}, 0.7, "petrosian"),
+        ({"g": "AUTO_G", "r": "AUTO_R"}, 0.9, "AUTO_R"),
+        ({"r": "AUTO_R"}, np.nan, "AUTO_R"),
+    ],
+)
+def test_named_bands_bring_their_type_and_are_not_mixed_with_another(names, g_r, kind):
+    magnitudes = {"modelMag_g": 17.5, "modelMag_r": 17.0, "petroMag_g": 17.8, "petroMag_r": 17.1}
+    magnitudes |= {"AUTO_G": 18.1, "AUTO_R": 17.2}
+    found = match_colours(in_memory(CATALOGUE), read_photometry(pd.DataFrame({"id": ["a"], **magnitudes}), names))
+    np.testing.assert_allclose(found.table["g_r"][0], g_r)
+    assert found.conventions["magnitude_type"] == kind
+
+
+def test_z_is_a_redshift_only_when_named_and_the_named_id_is_the_one_used():
+    source = in_memory(pd.DataFrame({"id": ["a", "b"]}))
+    table = pd.DataFrame({"id": ["b", "a"], "key": ["a", "c"], "r": [17.0, 18.0], "z": 0.1})
+    assert match_colours(source, table).table["abs_mag_r"].isna().all()
+    named = match_colours(source, read_photometry(table, {"id": "key", "redshift": "z"})).table
+    np.testing.assert_allclose(named["abs_mag_r"], [17 - 38.39, np.nan], atol=0.01)

@@ -123,3 +123,71 @@ def test_a_fits_file_is_one_image_or_a_catalogue(tmp_path):
     Table({"ID": [7, 8, 9, 10], "RA": [0, 0, 0, 5.0], "DEC": [0.0] * 4}).write(tmp_path / "many.fits")
     assert [galaxy.id for galaxy in open_source(tmp_path / "one.fits").galaxies()] == ["one"]
     assert open_source(tmp_path / "many.fits").table["ra"].dropna().to_dict() == {"10": 5}
+
+
+@pytest.mark.parametrize("above", ["", "gz_decals_dr5_png_part{}"])
+def test_the_strips_of_galaxy_zoo_decals_are_not_classes(above, tmp_path):
+    names = ["J085828.59+000124.5", "J094551.11+003819.3"]
+    for part, name in enumerate(names):
+        save(tmp_path / above.format(part + 1) / name[:4] / f"{name}.png")
+    assert open_source(tmp_path).table["label"].to_dict() == dict.fromkeys(names, "")
+
+
+def test_a_work_folder_or_a_looping_link_adds_no_galaxies(tmp_path):
+    for name in ("spiral/a.png", "round/b.png", "fusion-run/panels/a.png", "round/@eaDir/b.png/thumbnail.jpg"):
+        save(tmp_path / name)
+    (tmp_path / "fusion-run" / "source.json").write_text("{}")
+    (tmp_path / "spiral" / "up").symlink_to(tmp_path)
+    assert open_source(tmp_path).table["label"].to_dict() == {"a": "spiral", "b": "round"}
+
+
+def test_paths_on_a_windows_drive_are_found_beside_the_catalogue_and_never_confused(tmp_path):
+    for name in ("spiral/1.png", "1.png"):
+        save(tmp_path / name)
+    (tmp_path / "c.csv").write_text("id,file\na,C:\\Users\\me\\spiral\\1.png\nb,C:\\Users\\me\\round\\1.png\n")
+    paths = [galaxy.path for galaxy in open_source(tmp_path / "c.csv").galaxies()]
+    assert paths == [tmp_path / "spiral" / "1.png", tmp_path / "round" / "1.png"]
+
+
+def test_labels_that_look_the_same_are_one_class_but_case_matters(tmp_path):
+    labels = ["Sérsic", "Se\u0301rsic", "Sérsic\0", "Sb", "SB"]
+    (tmp_path / "c.csv").write_text("id,label\n" + "".join(f"{n},{x}\n" for n, x in enumerate(labels)), "utf-8")
+    assert open_source(tmp_path / "c.csv").classes == ("SB", "Sb", "Sérsic")
+
+
+def test_named_columns_come_before_the_usual_ones(tmp_path):
+    (tmp_path / "c.csv").write_text("id,name,png,class,ra,dec,A,D,z,bad\n1,disc,a.png,GALAXY,1,2,30,40,0.1,m.fits\n")
+    names = {"id": "", "label": "name", "file": "PNG", "ra": "A", "dec": "D", "redshift": "z", "mask": "bad"}
+    source = open_source(tmp_path / "c.csv", names)
+    assert source.table.drop(columns="pxscale").to_dict("index") == {
+        "a": {"label": "disc", "ra": 30, "dec": 40, "redshift": 0.1}
+    }
+    assert (source.galaxies()[0].mask, source.column_names) == (tmp_path / "m.fits", names)
+    assert open_source(tmp_path / "c.csv", {"label": ""}).classes == ()
+
+
+def test_a_column_named_as_the_label_is_not_also_the_id(tmp_path):
+    (tmp_path / "c.csv").write_text("file,name\na.png,disc\nb.png,disc\n")
+    assert open_source(tmp_path / "c.csv", {"label": "name"}).table["label"].to_dict() == {"a": "disc", "b": "disc"}
+    assert open_source(tmp_path / "c.csv", {"id": "file"}).galaxies()[1].path == tmp_path / "b.png"
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"), [({"z": "z"}, "cannot name 'z'"), ({"ra": "x"}, "no column 'x'.*'id', 'z'")]
+)
+def test_an_unknown_role_or_column_is_refused(names, cause, tmp_path):
+    (tmp_path / "c.csv").write_text("id,z\n1,0.1\n")
+    with pytest.raises(FusionError, match=cause):
+        open_source(tmp_path / "c.csv", names)
+
+
+def test_the_datasets_of_an_hdf5_file_can_be_named(tmp_path):
+    with h5py.File(tmp_path / "g.h5", "w") as file:
+        file.update(images=np.zeros((2, 8, 8, 3), np.uint8), kind=["S0", "Sb"], z=np.array([0.1, 0.2], ">f8"))
+    table = open_source(tmp_path / "g.h5", {"label": "kind", "redshift": "z"}).table
+    assert table[["label", "redshift"]].to_numpy().tolist() == [["S0", 0.1], ["Sb", 0.2]]
+
+
+def test_a_picture_of_floats_is_refused_and_not_clipped(tmp_path):
+    with pytest.raises(GalaxyError, match="Store linear flux as FITS"):
+        read_rgb(save(tmp_path / "g.tif", GALAXY.flux[..., 1]))

@@ -3,6 +3,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from astropy.table import MaskedColumn, Table
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,6 +26,16 @@ SAVED = {
     "upper case": CLEAN.replace("id,label,ra,dec", "ID,Label,RAJ2000,Dec (deg)"),
     "joined files": CLEAN.replace("\n007", "\n\nid,label,ra,dec\n007"),
     "sexagesimal": CLEAN.replace("10.5,-1.25", "00:42:00,-01:15:00"),
+    "sexagesimal with signs": CLEAN.replace("10.5,-1.25", "00h42m00s,−01°15′00″"),
+    "sexagesimal with spaces": CLEAN.replace("10.5,-1.25", "00 41 60.0,-01 15 00"),
+    "degree signs": CLEAN.replace("10.5,-1.25", "10.5°,-1.25°"),
+    "hours": CLEAN.replace(",ra,", ",RA [h],").replace("10.5", "0.7").replace("359.75", "23.983333333"),
+    "joined skyserver files": "#Table1\n" + CLEAN.replace("\n007", "\n#Table1\nid,label,ra,dec\n007"),
+    "vizier": "#\n#RESOURCE=yCat\n\n"
+    + CLEAN.replace("dec\n", "dec\n , ,deg,deg\n---,---,---,---\n").replace(",", "\t"),
+    "fenced": "```csv\n" + CLEAN + "```",
+    "no last line end": CLEAN.rstrip(),
+    "quoted, between spaces": CLEAN.replace(",", "  ").replace("Round Smooth", '"Round Smooth"'),
     "pandas index": ",id,label,ra,dec\n0," + CLEAN.split("\n", 1)[1].replace("\n007", "\n1,007"),
 }
 
@@ -53,7 +64,10 @@ def test_gzip_and_whitespace(tmp_path):
         (b"id,ra,dec\n1,north,3\n", "row 1: 'north' is not a number"),
         (b"id,ra,dec\n1,20,120\n", "beyond"),
         (b"id,ra\n1,20\n", "no column for declination"),
-        (b"id,ra,dec\n1,2,3\n2,3,4\n3,4,5,6\n", "Expected 3 fields"),
+        (b"id,ra,dec\n1,2,3\n2,3,4\n3,4,5,6\n", "Expected 3 fields in line 4"),
+        (b"#Table1\nid,ra,dec\n1,2,3\n# note\n2,3,4\n3,4,5,6\n", "Expected 3 fields in line 6"),
+        (b"id,ra,dec,label\n1,2,3,a\n2,3,4,b\n3,4,5", "ends in the middle of a row"),
+        (b"id,ra,dec\n1,150:30:00,3\n", "row 1: '150:30:00' is not hours:minutes:seconds"),
     ],
 )
 def test_a_bad_table_is_refused_by_name_and_cause(content, cause, tmp_path):
@@ -95,3 +109,75 @@ def test_real_catalogues(real_data):
     assert len(tables["vizier-votable.xml"]) == 50
     with pytest.raises(FusionError, match="rounded by a spreadsheet"):
         columns.identifiers(tables["sdss-rounded-objids.csv"], "objid")
+
+
+LONG_IDS = [1237649918432116905, 1237658614131982447]
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "t.fits", "t.ecsv", "t.vot", "t.tbl"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_long_ids_stay_exact_beside_a_blank(name, packed, tmp_path):
+    path, table = tmp_path / name, Table({"objid": MaskedColumn([*LONG_IDS, 0], mask=[0, 0, 1]), "r": [1.5, 2.5, 3.5]})
+    if name == "t.parquet":
+        table.to_pandas().to_parquet(path)
+    else:
+        table.write(path, format={"t.vot": "votable", "t.tbl": "ascii.ipac"}.get(name))
+    if packed:
+        (path := tmp_path / f"{name}.gz").write_bytes(gzip.compress((tmp_path / name).read_bytes()))
+    assert list(columns.identifiers(read_table(path), "objid")) == [*map(str, LONG_IDS), ""]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ["1.2376E+018", "1.2376E+018"],
+        ["1.23764991843211699E18", "7"],
+        ["1237649918432110000", "1237658614131980000"],
+        [f"{float(each):.1f}" for each in LONG_IDS],
+        np.array([2**53 + 1, np.nan]),
+        np.array([20242667, 1], np.float32),
+    ],
+)
+def test_ids_that_lost_digits_are_refused(ids):
+    with pytest.raises(FusionError, match=r"rounded.*row 1"):
+        columns.identifiers(pd.DataFrame({"id": ids}), "id")
+
+
+def test_ids_that_only_look_like_numbers_are_kept():
+    ids = ["1e5", "0012", "1237649918432110000", "1237658614131982447", "1.5"]
+    assert list(columns.identifiers(pd.DataFrame({"id": ids}), "id")) == ids
+    assert list(columns.identifiers(pd.DataFrame({"id": [20242667.0, np.nan]}), "id")) == ["20242667", ""]
+
+
+@pytest.mark.parametrize("name", ["t.fits", "t.ecsv", "t.vot"])
+def test_positions_follow_the_units_that_the_file_records(name, tmp_path):
+    table = Table({"ra": [np.pi], "dec": [-np.pi / 4]}, units={"ra": "rad", "dec": "rad"})
+    table.write(tmp_path / name, format="votable" if name == "t.vot" else None)
+    np.testing.assert_allclose(columns.positions(read_table(tmp_path / name)), [[180], [-45]])
+
+
+def test_a_votable_column_goes_by_its_name_and_not_its_xml_id(tmp_path):
+    Table({"ra": [10.0], "dec": [20.0]}).write(path := tmp_path / "t.xml", format="votable")
+    path.write_text(path.read_text().replace('ID="ra"', 'ID="col_0"').replace('ID="dec"', 'ID="col_1"'))
+    np.testing.assert_equal(columns.positions(read_table(path)), ([10], [20]))
+
+
+def test_parquet_as_pandas_saves_it(tmp_path):
+    table = pd.DataFrame({"id": ["a", "b"], "field": [1, 2], "label": [b"S0", b"Sb"]}).set_index(["id", "field"])
+    table.to_parquet(tmp_path / "t.parquet.gz", compression="gzip")
+    assert read_table(tmp_path / "t.parquet.gz").to_numpy().tolist() == [["a", 1, "S0"], ["b", 2, "Sb"]]
+
+
+def test_one_column_of_names_with_spaces(tmp_path):
+    (tmp_path / "t.csv").write_text("file\nMy Images/a.png\nMy Images/b.png\n")
+    assert list(read_table(tmp_path / "t.csv")["file"]) == ["My Images/a.png", "My Images/b.png"]
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.fits", "t.fits.gz", "t.parquet", "t.vot"])
+def test_half_a_file_is_refused(name, tmp_path):
+    whole = tmp_path / name.removesuffix(".gz")
+    write_table(pd.DataFrame({"id": np.random.default_rng(0).integers(10**9, size=3000)}), whole)
+    content = gzip.compress(whole.read_bytes()) if name.endswith(".gz") else whole.read_bytes()
+    (tmp_path / name).write_bytes(content[: len(content) // 2])
+    with pytest.raises(FusionError, match=f"{name}: cannot be read"):
+        read_table(tmp_path / name)
