@@ -1,8 +1,13 @@
+import errno
+import os
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
+from PIL import Image
 
 ALL_STEPS = "colours, extract-features, morphometry, train, audit-leakage, uncertainty"
 
@@ -60,8 +65,103 @@ def test_the_demo_says_it_is_simulated_and_makes_way_for_real_work(command, back
         (["morphometry", "."], 1, "no PNG, JPEG or FITS images"),
         (["train", "--stratified", "--permutation"], 2, "not both"),
         (["extract-features", ".", "--pooling", "mean"], 2, "mean"),
+        (["split", ".", "--column", "z"], 2, "write ROLE=NAME"),
+        (["split", ".", "--column", "ra=a", "--column", "ra=b"], 2, "named twice"),
+        (["colours", "."], 2, "either --photometry TABLE or --sdss"),
+        (["run", ".", "--photometry-column", "r=R"], 2, "needs --photometry"),
+        (["audit-leakage", "--column", "id=a"], 2, "needs --source"),
     ],
 )
 def test_mistakes_get_a_message_and_a_status(arguments, status, message, command):
     result = command(*arguments)
     assert (result[0], result[1], message in result[2]) == (status, "", True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        (KeyboardInterrupt(), 130, "Interrupted"),
+        (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "w/split.csv"), 1, "w/split.csv: the disk is full"),
+        (Exception(f"I/O error: {os.strerror(errno.ENOSPC)} (os error 28)"), 1, "the disk is full"),
+        (MemoryError(), 1, "out of memory"),
+    ],
+)
+def test_a_fault_ends_with_one_line(fault, status, message, command, monkeypatch):
+    def fail(*_, **__):
+        raise fault
+
+    monkeypatch.setattr("fusion.data.sample.make_split", fail)
+    code, out, err = command("split", ".")
+    assert (code, out, message in err, len(err.splitlines())) == (status, "", True, 1)
+
+
+def test_named_columns_give_the_same_job_and_are_remembered(command, job, survey, own_survey, backbone, tmp_path):
+    ours = {"id": "key", "file": "png", "label": "type", "ra": "A", "dec": "D", "redshift": "z"}
+    bands = {"ra": "A", "dec": "D", "u": "U1", "g": "G1"}
+    pd.read_csv(survey[0], dtype=str).rename(columns=ours).to_csv(own_survey, index=False)
+    pd.read_csv(survey[1], dtype=str).rename(columns=bands).to_csv(tmp_path / "p.csv", index=False)
+    (job / "source.json").unlink()
+    before = pd.read_parquet(job / "colours.parquet")
+    column = [f"--column={role}={name}" for role, name in ours.items()]
+    photometry = ["--photometry", "p.csv", *(f"--photometry-column={role}={name}" for role, name in bands.items())]
+
+    assert command("run", own_survey, *column, *photometry, "--backbone", backbone, "-w", job)[0] == 0
+    pd.testing.assert_frame_equal(pd.read_parquet(job / "colours.parquet"), before)
+    assert command("split", own_survey, "-w", job)[0] == 0
+    assert command("predict", own_survey, *photometry, "--out", "out.parquet", "-w", job)[0] == 0
+    np.testing.assert_equal(pd.read_parquet("out.parquet")["abs_mag_r"].to_numpy(), before["abs_mag_r"].to_numpy())
+    assert "one of the inputs" in command("predict", own_survey, *photometry, "--out", "p.csv", "-w", job)[2]
+    audit = command("audit-leakage", "--source", own_survey, *column, "--fusion-split", job / "split.csv")
+    assert (audit[0], "position" in audit[1]) == (0, True)
+
+
+def test_every_kind_of_picture_is_embedded_and_measured_alike(command, survey, backbone, tmp_path):
+    with Image.open(survey[0].parent / "images" / "sim-000000.jpg") as picture:
+        grey = picture.convert("L")
+    wide = np.pad(np.asarray(grey), ((0, 0), (16, 16)), mode="reflect")
+    kinds = {"grey": grey, "rgb": grey.convert("RGB"), "rgba": grey.convert("RGBA"), "palette": grey.convert("P")}
+    kinds |= {"deep": Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), "wide": Image.fromarray(wide)}
+    (tmp_path / "images").mkdir()
+    (tmp_path / "images" / ".DS_Store").write_bytes(b"\0")
+    for name, picture in kinds.items():
+        picture.save(tmp_path / "images" / f"{name}.png")
+    assert command("extract-features", "images", "--backbone", backbone, "--precision", "fp32")[0] == 0
+    assert command("morphometry", "images", "--workers", 1)[0] == 0
+    embeddings = xr.open_zarr("fusion-run/features.zarr", chunks=None)["embedding"].to_pandas()
+    measured = pd.read_parquet("fusion-run/morphometry.parquet").set_index("id")[["concentration", "gini"]]
+    assert measured.notna().all(axis=None)
+    for name in kinds:
+        # A wider image shows more sky, which moves its morphometry a little.
+        np.testing.assert_allclose(measured.loc[name], measured.loc["rgb"], rtol=0.1 if name == "wide" else 0)
+        np.testing.assert_allclose(embeddings.loc[name], embeddings.loc["rgb"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "column", "first_id"),
+    [
+        ("gz2-table5.fits.gz", "", "", "8647474690312307154"),
+        ("skyserver-resaved.csv", "", "", "1237649918432116905"),
+        ("skyserver-table1.csv", "no column for ids", "specobjid", "323189382297184256"),
+        ("gzd5-vote-columns.csv", "no column for ids", "subject_id", "20242667"),
+        ("vizier-votable.xml", "no column for ids", "Seq", "1"),
+        ("sdss-sentinels.csv", "ids must be unique", "Name", "A0"),
+        ("sdss-rounded-objids.csv", "rounded by a spreadsheet", "", ""),
+    ],
+)
+def test_a_real_table_is_a_source_or_the_message_says_how(name, cause, column, first_id, command, real_data):
+    split = ["split", real_data / "tables" / name, "--permutation", "--no-grouping", "--out", "s.csv"]
+    status, _, err = command(*split)
+    assert (status, cause in err, "--column id=NAME" in err) == (int(bool(cause)), True, bool(cause))
+    if column:
+        assert command(*split, "--column", f"id={column}")[0] == 0
+    if first_id:
+        assert pd.read_csv("s.csv", dtype=str)["id"][0] == first_id
+
+
+def test_real_photometry_with_rounded_ids_matches_by_position(command, real_data):
+    path = real_data / "tables" / "sdss-rounded-objids.csv"
+    theirs = pd.read_csv(path)
+    theirs[["ra", "dec"]].rename_axis("id").to_csv("c.csv")
+    assert "rounded" in command("colours", "c.csv", "--photometry", path, "--match", "id")[2]
+    assert command("colours", "c.csv", "--photometry", path)[0] == 0
+    np.testing.assert_allclose(pd.read_parquet("fusion-run/colours.parquet")["g_r"], theirs["g"] - theirs["r"])
