@@ -20,16 +20,17 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def progress_bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Show a bar, and yield the function that advances it by a number of steps."""
+def progress_bar(description: str, total: int, transient: bool = False) -> Iterator[Callable[[int], None]]:
+    """Show a bar, and yield the function that advances it by a number of steps. A transient one leaves no line."""
     columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn()
     with Progress(
         *columns,
         TimeRemainingColumn(elapsed_when_finished=True),
         console=_console,
-        disable=_console.quiet or total == 0,
+        disable=_console.quiet or total == 0 or (transient and not _console.is_terminal),
         refresh_per_second=2,
         redirect_stdout=False,
+        transient=transient,
     ) as bar:
         task = bar.add_task(description, total=total)
         yield lambda steps: bar.advance(task, steps)

@@ -1,6 +1,8 @@
 """Random transforms for training, through albumentations."""
 
 import os
+from collections.abc import Sequence
+from typing import Any
 
 import cv2
 
@@ -9,39 +11,46 @@ from fusion.features.readout import ReadOut
 
 # Albumentations asks PyPI for updates on import unless this is set first.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-import albumentations
+import albumentations as albumentations
 
-# Centre pooling needs the galaxy under its Gaussian, so its random crop moves by only 2 pixels in 256.
-CENTRE_SHIFT = 2 / 256
+# Centre pooling needs the galaxy under its Gaussian, so its random crop moves by only this share of the frame.
+CENTRE_SHIFT = 0.012
 # It also enlarges the noise, whose grain resampling changes, so half its images are only flipped and turned.
 CENTRE_RATE = 0.5
 
 
-class Augmentation:
-    """Flips, any rotation, colour jitter and, where the read-out crops, a random crop; then the read-out's frame."""
+class Seeded:
+    """Transforms applied in turn, whose result depends only on the image and a seed."""
 
-    def __init__(self, readout: ReadOut) -> None:
-        self.readout = readout
-        centre = readout.pooling == "centre"
-        shift, rate = (CENTRE_SHIFT, CENTRE_RATE) if centre else ((1 - readout.field) / 2, 1)
-        self.transform = albumentations.Compose(
-            [
-                albumentations.HorizontalFlip(p=0.5),
-                albumentations.VerticalFlip(p=0.5),
-                *[albumentations.Transpose(p=0.5)] * centre,
-                # Shifting before the central crop is a random crop, and shares the rotation's one resampling.
-                albumentations.Affine(
-                    rotate=(-180, 180),
-                    translate_percent={"x": (-shift, shift), "y": (-shift, shift)},
-                    interpolation=cv2.INTER_CUBIC,
-                    border_mode=cv2.BORDER_REFLECT_101,
-                    p=rate,
-                ),
-                albumentations.ColorJitter(brightness=0.2, contrast=0.2, saturation=0.1, hue=0, p=rate),
-            ]
-        )
+    def __init__(self, transforms: Sequence[Any]) -> None:
+        self.transform = albumentations.Compose(list(transforms))
 
-    def __call__(self, rgb: ByteArray, seed: int) -> ByteArray:
-        """Return a frame that depends only on the image and the seed."""
+    def __call__(self, plate: ByteArray, seed: int) -> ByteArray:
         self.transform.set_random_seed(seed)
-        return self.readout.frame(self.transform(image=rgb)["image"])
+        return self.transform(image=plate)["image"]
+
+
+def finetuning_transforms(readout: ReadOut) -> list[Any]:
+    """Return flips, any rotation, colour jitter and a random crop, which make a frame of the read-out's plate."""
+    centre = readout.pooling == "centre"
+    shift, rate = (CENTRE_SHIFT, CENTRE_RATE) if centre else ((1 - readout.field) / 2, 1)
+    return [
+        albumentations.HorizontalFlip(p=0.5),
+        albumentations.VerticalFlip(p=0.5),
+        *[albumentations.Transpose(p=0.5)] * centre,
+        # Shifting before the central crop is a random crop, and shares the rotation's one resampling.
+        albumentations.Affine(
+            rotate=(-180, 180),
+            translate_percent={"x": (-shift, shift), "y": (-shift, shift)},
+            interpolation=cv2.INTER_CUBIC,
+            border_mode=cv2.BORDER_REFLECT_101,
+            p=rate,
+        ),
+        central_crop(readout),
+        albumentations.ColorJitter(brightness=0.2, contrast=0.2, saturation=0.1, hue=0, p=rate),
+    ]
+
+
+def central_crop(readout: ReadOut) -> Any:
+    """Return the transform that makes an unaugmented frame of the read-out's plate."""
+    return albumentations.CenterCrop(readout.size, readout.size)

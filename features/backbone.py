@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -98,9 +98,18 @@ def _doubt(name: str, weights_digest: str) -> str:
 
 
 def describe_backbone(
-    folder: Path, family: str, config: Mapping[str, Any], readout: ReadOut, provenance: Provenance, **training: Any
+    folder: Path,
+    family: str,
+    config: Mapping[str, Any],
+    readout: ReadOut,
+    provenance: Provenance | None,
+    **training: Any,
 ) -> None:
-    """Make a folder that holds weights into a backbone that `open_backbone` reads."""
-    provenance.write(folder / GALAXIES)
-    record = {"family": family, "config": config, "readout": asdict(readout)}
+    """Make a folder that holds weights into a backbone that `open_backbone` reads.
+
+    Without ``provenance``, the folder must hold that already.
+    """
+    if provenance is not None:
+        provenance.write(folder / GALAXIES)
+    record = {"family": family, "config": config, "readout": readout.record}
     write_json({**record, "weights_digest": file_digest(folder / hub.WEIGHTS), **training}, folder / RECORD)

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from fusion.data.errors import FusionError, require_range
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import read_cutout
 from fusion.data.mapping import Mapped, Task, map_galaxies
+from fusion.data.provenance import Provenance
 from fusion.data.stores import digest
 from fusion.data.stretch import STRETCHES
 from fusion.features import precision as arithmetic
@@ -36,6 +37,7 @@ class Embedded:
     ids: list[str]
     embeddings: FloatArray
     stretches: dict[str, int]
+    cautions: dict[str, str]
     mapped: Mapped
 
 
@@ -53,6 +55,14 @@ class Embedder:
         self._lock = threading.Lock()
         self.precision = self._checked_precision() if precision == "auto" else precision
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Send a worker the recipe alone. It loads the weights itself, on the device that it has."""
+        backbone = replace(self.backbone, provenance=Provenance())
+        return {"arguments": (backbone, self.readout, self.precision, self.views, self.greyscale, None)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Embedder.__init__(self, *state["arguments"])
+
     @classmethod
     def as_recorded(cls, recipe: Mapping[str, Any], backbone: Backbone, cache: Path | None) -> "Embedder":
         """Rebuild an embedder from its `recipe`, in another precision only if this machine lacks that one."""
@@ -63,7 +73,7 @@ class Embedder:
         return cls(backbone, ReadOut(**recipe["readout"]), precision, recipe["views"], recipe["greyscale"], cache)
 
     def _checked_precision(self) -> str:
-        key = digest("precision", self.backbone.identity, asdict(self.readout), arithmetic.hardware(self.device))
+        key = digest("precision", self.backbone.identity, self.readout.record, arithmetic.hardware(self.device))
         with open_cache(self.cache) as store:
             if (known := store.get(key)) is not None:
                 return known.decode()
@@ -78,7 +88,7 @@ class Embedder:
         return {
             "embedding_version": EMBEDDING_VERSION,
             "weights": self.backbone.identity,
-            "readout": asdict(self.readout),
+            "readout": self.readout.record,
             "precision": self.precision,
             "views": self.views,
             "greyscale": self.greyscale,
@@ -120,4 +130,4 @@ class Embedder:
         mapped.require_some(where)
         rows = np.stack([np.frombuffer(result, np.float32) for result in mapped.results.values()])
         stretches = Counter(list(STRETCHES)[int(kind)] for kind in rows[:, -1])
-        return Embedded(list(mapped.results), rows[:, :-1], dict(stretches), mapped)
+        return Embedded(list(mapped.results), rows[:, :-1], dict(stretches), {}, mapped)

@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from fusion.data.errors import FusionError
@@ -21,7 +22,7 @@ NEGLIGIBLE_WEIGHT = 0.01
 
 
 class Encoder(nn.Module):
-    """Maps a batch of frames, as bytes shaped (n, size, size, 3), to embeddings. ``network`` holds all weights."""
+    """Maps frames, as bytes shaped (n, size, size, channels), to embeddings. ``network`` holds all weights."""
 
     network: Any
     mean: Tensor
@@ -44,7 +45,7 @@ class Encoder(nn.Module):
         return self.encode(((frames - self.mean) / self.std).permute(0, 3, 1, 2))
 
     def encode(self, pixels: Tensor) -> Tensor:
-        """Embed normalised pixels shaped (n, 3, size, size)."""
+        """Embed normalised pixels shaped (n, channels, size, size)."""
         return self.network(pixels)
 
 
@@ -146,3 +147,10 @@ def load_encoder(backbone: Backbone, readout: ReadOut) -> Encoder:
         raise FusionError(
             f"{backbone.folder / WEIGHTS}: damaged, or not the model its configuration names: {error}"
         ) from error
+
+
+def save_encoder(encoder: Encoder, folder: Path) -> None:
+    """Write the weights that `load_encoder` reads from a backbone trained here."""
+    save_file(
+        {name: value.cpu().contiguous() for name, value in encoder.network.state_dict().items()}, folder / WEIGHTS
+    )

@@ -56,6 +56,7 @@ def extract_features(
             "simulated": opened.simulated,
             "image_digest": opened.image_digest,
             "failures": done.mapped.failures,
+            "cautions": done.cautions,
             "digest": digest(embedder.recipe, opened.image_digest),
         }
         features = Features(pd.Index(done.ids, name="id"), done.embeddings, model.provenance, about)

@@ -2,33 +2,29 @@
 
 import shutil
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-from joblib import cpu_count
-from safetensors.torch import save_file
 from torch import nn
 
-from fusion.data.arrays import ByteArray
+from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError, require_choice, require_range
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample, choose_split
 from fusion.data.scores import classification_scores
 from fusion.data.sources import Source
 from fusion.data.splits import calibration_share, class_codes, require_parts
-from fusion.data.stores import atomic_path, digest, read_json
+from fusion.data.stores import digest, read_json
 from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
 from fusion.features import loop, tuning
-from fusion.features.augment import Augmentation
+from fusion.features.augment import Seeded, central_crop, finetuning_transforms
 from fusion.features.backbone import DEFAULT_BACKBONE, RECORD, Backbone, describe_backbone, open_backbone
 from fusion.features.embedding import Embedder
-from fusion.features.encoders import build_encoder, load_encoder
-from fusion.features.hub import WEIGHTS
+from fusion.features.encoders import build_encoder, load_encoder, save_encoder
 from fusion.features.pixel_cache import PixelCache
-from fusion.features.precision import best_device, has_fast_bf16
+from fusion.features.precision import best_device
 from fusion.features.readout import ReadOut
 
 CNN_READOUT = ReadOut("cls", size=256, field=1.0)
@@ -84,15 +80,13 @@ class Finetuned:
     record: dict[str, Any]
 
 
-def _unaugmented(readout: ReadOut, rgb: ByteArray, seed: int) -> ByteArray:
-    return readout.frame(rgb)
-
-
 def _starting_point(settings: FinetuneSettings, name: str | Path | None) -> tuple[Backbone | None, ReadOut]:
     name = name or STARTS[settings.model]
     if name is None:
         return None, CNN_READOUT
     start = open_backbone(name)
+    if start.readout and start.readout.grey:
+        raise FusionError(f"backbone {start.name} is a study's cell. Train it further with `fusion study --backbone`.")
     if start.family != FAMILIES[settings.model]:
         fitting = next(model for model, family in FAMILIES.items() if family == start.family)
         raise FusionError(f"backbone {start.name} does not fit --model {settings.model}. Use --model {fitting}.")
@@ -131,7 +125,7 @@ def finetune(
         key = digest(asdict(settings), start and start.identity, sample.digest(), roles.to_dict())
         target = folder / "backbone"
         if not (target / RECORD).exists() or read_json(target / RECORD).get("key") != key:
-            scratch = folder / f".finetune-{key}"
+            scratch = folder / f".finetune-{digest(key, readout.record)}"
             scratch.mkdir(exist_ok=True)
             with atomic_path(target) as written:
                 _Job(folder, sample, roles, settings, start, readout, workers).run(scratch, written, key)
@@ -192,18 +186,13 @@ class _Job:
 
     def run(self, scratch: Path, written: Path, key: str) -> None:
         source, device = self.sample.source, best_device()
-        workers = self.workers
-        if workers is None:
-            # On a CPU the network is a hundred times the work of the loader, and wants every core.
-            workers = min(8, cpu_count() - 1) if device.type == "cuda" else 0
         model, optimiser = self.classifier(device)
-        pixels = PixelCache(
-            [galaxy for galaxy in source.galaxies() if galaxy.id in self.roles.index], scratch / "pixels"
-        )
+        used = [galaxy for galaxy in source.galaxies() if galaxy.id in self.roles.index]
+        pixels = PixelCache(used, scratch / "plates", self.readout.plate)
 
         def examples(rows: pd.DataFrame, augmented: bool = False) -> loop.Examples:
             targets = torch.tensor(class_codes(rows["label"], self.classes))
-            frame = Augmentation(self.readout) if augmented else partial(_unaugmented, self.readout)
+            frame = Seeded(finetuning_transforms(self.readout) if augmented else [central_crop(self.readout)])
             return loop.Examples(pixels, self.roles.index.get_indexer(rows.index).tolist(), targets, frame)
 
         train, epochs = examples(self.part("train"), augmented=True), self.settings.schedule[0]
@@ -212,13 +201,12 @@ class _Job:
         def loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
             return nn.functional.cross_entropy(logits, targets, balance.to(logits.device))
 
-        precision = "bf16" if has_fast_bf16(device) else "fp32"
+        precision = loop.training_precision(device, self.readout.size)
+        loaders = loop.loader_count(device, self.readout.size) if self.workers is None else self.workers
         settings = loop.LoopSettings(
-            epochs, self.settings.batch_size, max(4, epochs // 2), self.settings.seed, precision
+            epochs, self.settings.batch_size, max(4, epochs // 2), self.settings.seed, precision, loaders
         )
-        history = loop.fit(
-            model, optimiser, loss, train, examples(self.part("val")), settings, scratch / "checkpoint", workers
-        )
+        history = loop.fit(model, optimiser, loss, train, examples(self.part("val")), settings, scratch / "checkpoint")
 
         provenance = self.start.provenance if self.start else Provenance()
         provenance = provenance.adding(self.part("train"), "trained", source.path)
@@ -228,13 +216,12 @@ class _Job:
         unseen, scores = test.drop(seen), None
         if len(unseen):
             held_out = examples(unseen)
-            predicted = loop.outputs(model, held_out, settings, workers).argmax(dim=1)
+            predicted = loop.outputs(model, held_out, settings).argmax(dim=1)
             scores = classification_scores(held_out.targets.numpy(), predicted.numpy(), self.classes)
 
         tuning.merge_updates(model.encoder.network)
         written.mkdir()
-        state = model.encoder.network.state_dict()
-        save_file({name: value.cpu().contiguous() for name, value in state.items()}, written / WEIGHTS)
+        save_encoder(model.encoder, written)
         unreadable = self.sample.roster.index[self.sample.roster["failure"] != ""]
         describe_backbone(
             written,

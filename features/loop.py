@@ -1,40 +1,64 @@
 """The one loop that trains a network on images: early stopping, mixed precision, and resuming after a kill."""
 
+import itertools
 import json
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from joblib import cpu_count
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 from torch.utils.data import DataLoader, Dataset
 
 from fusion.data.arrays import ByteArray
+from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 from fusion.data.progress import note, progress_bar
-from fusion.data.stores import atomic_path
 from fusion.features.pixel_cache import PixelCache
-from fusion.features.precision import autocast
+from fusion.features.precision import autocast, has_fast_bf16
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 WARM_UP_SHARE = 0.05
+SETTLING_BATCHES = 4
+# Below this many pixels a side, a small CNN spends more on conversions to bf16 than it saves.
+SMALLEST_FOR_BF16 = {"cpu": 224, "cuda": 128}
 
 
 @dataclass(frozen=True)
 class LoopSettings:
-    """Training ends after ``epochs``, or once the validation loss has not fallen for ``patience`` of them."""
+    """Training ends after ``epochs``, or once the validation loss has not fallen for ``patience`` of them.
+
+    The learning rate follows a ``cosine``, or is constant. ``settle`` renews BatchNorm's statistics before each
+    validation. ``loaders`` is the number of processes that make frames, and changes no result.
+    """
 
     epochs: int
     batch_size: int
     patience: int
     seed: int
     precision: str
+    loaders: int = 0
+    cosine: bool = True
+    settle: bool = False
+    seconds_between_saves: float = 0
+
+
+def training_precision(device: torch.device, size: int) -> str:
+    """Return the faster arithmetic for training on frames of a size."""
+    return "bf16" if has_fast_bf16(device) and size >= SMALLEST_FOR_BF16[device.type] else "fp32"
+
+
+def loader_count(device: torch.device, size: int) -> int:
+    """Return how many loader processes pay. On a CPU the network is far more work, and wants every core."""
+    return min(8, cpu_count() - 1) if device.type == "cuda" and size >= 128 else 0
 
 
 @dataclass(frozen=True)
@@ -48,9 +72,9 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
 
     def __getitem__(self, draw: tuple[int, int]) -> tuple[Tensor, Tensor]:
         index, seed = draw
-        return torch.from_numpy(self.frame(self.pixels[self.rows[index]], seed)), self.targets[index]
+        return torch.from_numpy(np.array(self.frame(self.pixels[self.rows[index]], seed))), self.targets[index]
 
-    def batches(self, size: int, workers: int, rng: np.random.Generator | None = None) -> Iterator[list[Tensor]]:
+    def batches(self, settings: LoopSettings, rng: np.random.Generator | None = None) -> Iterator[list[Tensor]]:
         """Yield batches in order, or shuffled and of even sizes by ``rng``.
 
         Each image's seed is drawn here and not in a worker, so the number of workers changes nothing.
@@ -60,19 +84,17 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         seeds = np.zeros(count, int) if rng is None else rng.integers(2**31, size=count)
         draws = [
             [(int(index), int(seeds[index])) for index in batch]
-            for batch in np.array_split(order, math.ceil(count / size))
+            for batch in np.array_split(order, math.ceil(count / settings.batch_size))
         ]
-        yield from DataLoader(self, batch_sampler=draws, num_workers=workers, generator=torch.Generator())
+        yield from DataLoader(self, batch_sampler=draws, num_workers=settings.loaders, generator=torch.Generator())
 
 
-def outputs(model: nn.Module, examples: Examples, settings: LoopSettings, workers: int) -> Tensor:
+def outputs(model: nn.Module, examples: Examples, settings: LoopSettings) -> Tensor:
     """Return a model's outputs for examples, in order, with dropout off and BatchNorm frozen."""
     device = next(model.parameters()).device
     model.eval()
     with torch.no_grad(), autocast(settings.precision, device):
-        return torch.cat(
-            [model(frames.to(device)).float().cpu() for frames, _ in examples.batches(settings.batch_size, workers)]
-        )
+        return torch.cat([model(frames.to(device)).float().cpu() for frames, _ in examples.batches(settings)])
 
 
 def _changing(model: nn.Module) -> dict[str, Tensor]:
@@ -109,6 +131,53 @@ def best_epoch(history: Sequence[dict[str, float]]) -> int:
     return int(np.nanargmin([epoch["val_loss"] for epoch in history]))
 
 
+def run_epoch(
+    model: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    loss: Loss,
+    train: Examples,
+    settings: LoopSettings,
+    epoch: int,
+) -> float:
+    """Train on every example once and return the mean loss. The seed and the epoch's number fix every draw."""
+    device, steps = next(model.parameters()).device, math.ceil(len(train.rows) / settings.batch_size)
+    rng = np.random.default_rng([settings.seed, epoch])
+    torch.manual_seed(int(rng.integers(2**31)))
+    model.train()
+    total = torch.zeros((), device=device)
+    with progress_bar(f"Epoch {epoch}", len(train.rows), transient=True) as advance:
+        for step, (frames, targets) in enumerate(train.batches(settings, rng)):
+            if settings.cosine:
+                done = ((epoch - 1) * steps + step + 0.5) / (settings.epochs * steps)
+                for group in optimiser.param_groups:
+                    peak = group.setdefault("peak_lr", group["lr"])
+                    group["lr"] = peak * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+            with autocast(settings.precision, device):
+                predicted = model(frames.to(device))
+            value = loss(predicted.float(), targets.to(device))
+            optimiser.zero_grad()
+            value.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimiser.step()
+            total += value.detach()
+            advance(len(frames))
+    if not total.isfinite():
+        raise FusionError(f"training diverged in epoch {epoch}. Lower --learning-rate.")
+    return float(total) / steps
+
+
+def _settle(model: nn.Module, train: Examples, settings: LoopSettings) -> None:
+    """Measure BatchNorm's statistics afresh.
+
+    With a few steps to an epoch, the running averages describe weights long gone, and the validation loss would stop
+    training for a fault that is not the network's.
+    """
+    device = next(model.parameters()).device
+    batches = train.batches(replace(settings, loaders=0), np.random.default_rng(settings.seed))
+    with autocast(settings.precision, device):
+        update_bn(itertools.islice(batches, SETTLING_BATCHES), model, device)
+
+
 def fit(
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
@@ -117,51 +186,36 @@ def fit(
     val: Examples,
     settings: LoopSettings,
     checkpoint: Path,
-    workers: int = 0,
 ) -> list[dict[str, float]]:
-    """Train with a cosine schedule, leave the best weights in ``model`` and return each epoch's losses and seconds.
+    """Train, leave the best weights in ``model`` and return each epoch's losses and seconds.
 
     If ``checkpoint`` exists, training goes on from its epoch to the result of an unbroken run.
     """
-    device = next(model.parameters()).device
-    steps = math.ceil(len(train.rows) / settings.batch_size)
-    rates = [group["lr"] for group in optimiser.param_groups]
 
     def val_loss() -> float:
-        return float(loss(outputs(model, val, settings, workers), val.targets))
+        if settings.settle:
+            _settle(model, train, settings)
+        return float(loss(outputs(model, val, settings), val.targets))
+
+    def unfinished() -> bool:
+        return len(history) <= min(settings.epochs, best_epoch(history) + settings.patience)
 
     if checkpoint.exists():
         best, history = _restore(checkpoint, model, optimiser)
         note(f"Resuming after epoch {len(history) - 1}.")
     else:
-        best, history = _changing(model), [{"val_loss": val_loss()}]
-    while (epoch := len(history)) <= min(settings.epochs, best_epoch(history) + settings.patience):
-        rng = np.random.default_rng([settings.seed, epoch])
-        torch.manual_seed(int(rng.integers(2**31)))
-        model.train()
-        started, total = time.monotonic(), torch.zeros((), device=device)
-        with progress_bar(f"Epoch {epoch} of {settings.epochs}", len(train.rows)) as advance:
-            for step, (frames, targets) in enumerate(train.batches(settings.batch_size, workers, rng)):
-                done = ((epoch - 1) * steps + step + 0.5) / (settings.epochs * steps)
-                for group, rate in zip(optimiser.param_groups, rates, strict=True):
-                    group["lr"] = rate * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
-                with autocast(settings.precision, device):
-                    predicted = model(frames.to(device))
-                value = loss(predicted.float(), targets.to(device))
-                optimiser.zero_grad()
-                value.backward()
-                nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-                optimiser.step()
-                total += value.detach()
-                advance(len(frames))
-        if not total.isfinite():
-            raise FusionError(f"training diverged in epoch {epoch}. Lower --learning-rate.")
-        history.append(
-            {"train_loss": float(total) / steps, "val_loss": val_loss(), "seconds": time.monotonic() - started}
-        )
-        note(f"  training loss {history[-1]['train_loss']:.3f}, validation loss {history[-1]['val_loss']:.3f}")
+        history = [{"val_loss": val_loss()}]
+        best = _changing(model)
+    saved_at = time.monotonic()
+    while unfinished():
+        epoch, started = len(history), time.monotonic()
+        train_loss = run_epoch(model, optimiser, loss, train, settings, epoch)
+        history.append({"train_loss": train_loss, "val_loss": val_loss(), "seconds": time.monotonic() - started})
+        note(f"  Epoch {epoch}: training loss {train_loss:.3f}, validation loss {history[-1]['val_loss']:.3f}")
         if best_epoch(history) == epoch:
             best = _changing(model)
-        _save(checkpoint, model, best, optimiser, history)
+        if time.monotonic() - saved_at >= settings.seconds_between_saves or not unfinished():
+            _save(checkpoint, model, best, optimiser, history)
+            saved_at = time.monotonic()
     model.load_state_dict(best, strict=False)
     return history

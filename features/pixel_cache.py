@@ -1,35 +1,49 @@
-"""Cutouts decoded once into a file, for training to read in any order."""
+"""Cutouts decoded once into a memory-mapped file, for training to read in any order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from joblib import Parallel, delayed
 
 from fusion.data.arrays import ByteArray
+from fusion.data.atomic import atomic_path
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import read_rgb
 from fusion.data.progress import progress_bar
 
-# No read-out resolves more than this, and it bounds the file at 0.8 MB a galaxy.
-LONGEST_SIDE = 512
+GALAXIES_PER_TASK = 32
 
 
 class PixelCache:
-    """Images by position. It holds a path and no pixels, so loader workers can be given a copy."""
+    """Plates by position: what ``prepare`` makes of each cutout, all of one shape.
 
-    def __init__(self, galaxies: Sequence[Galaxy], path: Path) -> None:
-        self.path = path
-        self.shapes: list[tuple[int, ...]] = []
-        with path.open("wb") as stream, progress_bar("Decoding", len(galaxies)) as advance:
-            for galaxy in galaxies:
-                picture = Image.fromarray(read_rgb(galaxy))
-                picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-                stream.write(picture.tobytes())
-                self.shapes.append((picture.height, picture.width, 3))
-                advance(1)
-        self.offsets = np.cumsum([0, *map(np.prod, self.shapes)])
+    A file already at ``path`` is used as it is, so its name must stand for the galaxies and the preparation.
+    """
+
+    def __init__(self, galaxies: Sequence[Galaxy], path: Path, prepare: Callable[[ByteArray], ByteArray]) -> None:
+        self.path, self.shape = path.absolute(), prepare(read_rgb(galaxies[0])).shape
+        if path.exists():
+            return
+
+        def decode(start: int) -> ByteArray:
+            return np.stack([prepare(read_rgb(galaxy)) for galaxy in galaxies[start : start + GALAXIES_PER_TASK]])
+
+        tasks = (delayed(decode)(start) for start in range(0, len(galaxies), GALAXIES_PER_TASK))
+        with atomic_path(path) as partial, partial.open("wb") as file, progress_bar("Decoding", len(galaxies)) as step:
+            for plates in Parallel(-1, prefer="threads", return_as="generator")(tasks):
+                file.write(plates.data)
+                step(len(plates))
+
+    @cached_property
+    def _plates(self) -> ByteArray:
+        return np.asarray(np.memmap(self.path, np.uint8, "r")).reshape(-1, *self.shape)
 
     def __getitem__(self, index: int) -> ByteArray:
-        start, end = self.offsets[index : index + 2]
-        return np.fromfile(self.path, np.uint8, end - start, offset=start).reshape(self.shapes[index])
+        return self._plates[index]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Give workers the path and no pixels."""
+        return {"path": self.path, "shape": self.shape}

@@ -1,7 +1,7 @@
 """Read-outs: which part of a cutout a backbone sees, and how its outputs become one embedding."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from PIL import Image
 
 from fusion.data.arrays import ByteArray, FloatArray
 from fusion.data.errors import require_choice
+from fusion.features.plates import cut_frame, grey_plate
 
 POOLINGS = ("centre", "cls")
 DIHEDRAL_VIEWS = 8
@@ -21,7 +22,8 @@ class ReadOut:
 
     With "cls" pooling the embedding is the network's own summary of that frame. With "centre" it is the mean of
     the patch features under a central Gaussian of ``sigma`` (a share of the frame). A transformer runs ``blocks``
-    blocks on the ``tokens`` patches nearest the centre; None means all.
+    blocks on the ``tokens`` patches nearest the centre; None means all. A study's cell sees one ``grey`` channel,
+    enlarged by ``zoom``.
     """
 
     pooling: str
@@ -30,9 +32,25 @@ class ReadOut:
     sigma: float = 0.0
     blocks: int | None = None
     tokens: int | None = None
+    grey: bool = False
+    zoom: float = 1
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The fields as they are stored and hashed. Those that format 1 lacks stand only where they matter."""
+        unused = {"grey": False, "zoom": 1}
+        return {name: value for name, value in asdict(self).items() if (name, value) not in unused.items()}
+
+    def plate(self, rgb: ByteArray) -> ByteArray:
+        """Return the frame, with the margin that a random crop may use."""
+        if self.pooling == "centre":
+            return self.frame(rgb)
+        return replace(self, size=round(self.size / self.field), field=1).frame(rgb)
 
     def frame(self, rgb: ByteArray, *, greyscale: bool = False) -> ByteArray:
         """Return the ``size`` × ``size`` pixels that the network sees."""
+        if self.grey:
+            return cut_frame(grey_plate(rgb, self.size, self.field), self.size, self.zoom)
         picture = Image.fromarray(rgb)
         width, height = picture.size
         short = min(width, height)

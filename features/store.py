@@ -9,8 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from fusion.data.arrays import FloatArray
+from fusion.data.atomic import atomic_path
 from fusion.data.provenance import COLUMNS, Provenance
-from fusion.data.stores import FORMAT_VERSION, atomic_path, check_version, reading
+from fusion.data.stores import FORMAT_VERSION, check_version, reading
 
 FEATURES = "features.zarr"
 

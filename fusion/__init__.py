@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from fusion.pipeline import demo as demo
     from fusion.pipeline import run as run
     from fusion.prediction import predict as predict
+    from fusion.study.grid import run_study as run_study
+    from fusion.study.predict import predict_votes as predict_votes
     from fusion.uncertain.evaluate import estimate_uncertainty as estimate_uncertainty
 
 # Loaded on first use, so that importing the package does not start torch.
@@ -46,7 +48,9 @@ _MODULES = {
     "on_cluster": "data.cluster",
     "open_source": "data.sources",
     "predict": "prediction",
+    "predict_votes": "study.predict",
     "run": "pipeline",
+    "run_study": "study.grid",
     "show_progress": "data.progress",
     "train": "model.train",
 }

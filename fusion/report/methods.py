@@ -8,20 +8,11 @@ from fusion.model.job import Job
 from fusion.model.saved import SavedModel
 from fusion.report import page
 
-FAILURES_SHOWN = 100
 SHOWN = {
     "image": ("backbone", "recipe", "stretches", "imported_from"),
     "morphometry": ("pixel_kind", "settings"),
     "colours": ("conventions",),
 }
-
-
-def _flatten(name: str, value: Any) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from _flatten(f"{name} {key}".replace("_", " ").removeprefix(" "), inner)
-    elif value is not None:
-        yield f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}"
 
 
 def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Iterator[page.Item]:
@@ -37,12 +28,11 @@ def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Ite
         "Uncertainty": {key: summary[key] for key in ("passes", "coverage_asked", "by_class", "seed")},
         "Versions": record["versions"],
     }
-    rows = [(step, "; ".join(_flatten("", about))) for step, about in facts.items()]
-    yield page.table(("Step", "Recorded settings"), [row for row in rows if row[1]], numeric=False)
+    yield page.settings_table(facts)
     failures = [("image", *each) for each in job.about.get("image", {}).get("failures", {}).items()]
     if "morphometry" in job.tables:
         reasons = job.tables["morphometry"]["failure"]
         failures += [("morphometry", *each) for each in reasons[reasons != ""].items()]
-    if failures:
-        yield page.heading(f"Failures ({len(failures):,})")
-        yield page.table(("Step", "Galaxy", "Reason"), failures[:FAILURES_SHOWN], numeric=False)
+    yield from page.listing("Failures", ("Step", "Galaxy", "Reason"), failures)
+    cautions = job.about.get("image", {}).get("cautions", {})
+    yield from page.listing("Cautions about framing", ("Galaxy", "Caution"), list(cautions.items()))

@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,8 @@ import jinja2
 from PIL import Image
 
 from fusion.data.arrays import ByteArray
-from fusion.data.stores import atomic_path, read_json, write_json
+from fusion.data.atomic import atomic_path
+from fusion.data.stores import read_json, write_json
 from fusion.data.workdir import Workdir
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ SECTIONS = ("scores", "uncertainty", "ablation", "sample", "galaxies", "audit", 
 # Fewer calibration galaxies than this give no usable temperature, and sets that hold most classes.
 FEW_CALIBRATED = 10
 THUMBNAIL_SIDE = 168
+ROWS_LISTED = 100
 
 
 def text(words: str) -> Item:
@@ -49,6 +51,25 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: boo
     """A table, whose columns after the first are right-aligned if ``numeric``. A cell may be a `stacked` pair."""
     cells = [[cell if isinstance(cell, tuple) else str(cell) for cell in row] for row in rows]
     return {"kind": "table", "columns": columns, "rows": cells, "numeric": numeric}
+
+
+def _flatten(name: str, value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, inner in value.items():
+            yield from _flatten(f"{name} {key}".replace("_", " ").removeprefix(" "), inner)
+    elif value is not None:
+        yield f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}"
+
+
+def settings_table(steps: Mapping[str, Mapping[str, Any]]) -> Item:
+    """A table of each step's settings, however they are nested."""
+    rows = [(step, "; ".join(_flatten("", about))) for step, about in steps.items()]
+    return table(("Step", "Recorded settings"), [row for row in rows if row[1]], numeric=False)
+
+
+def listing(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]]) -> list[Item]:
+    """A heading with a count over a table of the first rows, or nothing if there are none."""
+    return [heading(f"{title} ({len(rows):,})"), table(columns, rows[:ROWS_LISTED], numeric=False)] if rows else []
 
 
 def figure(name: str, drawn: "Figure", caption: str) -> Item:
@@ -122,20 +143,26 @@ def _render(item: Item, folder: Path, stamp: str) -> Item:
 
 
 def write_sections(
-    folder: Workdir, sections: Mapping[str, tuple[str, Iterable[Item]]], marks: Mapping[str, Any] | None = None
+    folder: Workdir,
+    sections: Mapping[str, tuple[str, Iterable[Item]]],
+    marks: Mapping[str, Any] | None = None,
+    title: str = "Galaxy morphology report",
+    order: Sequence[str] = SECTIONS,
 ) -> None:
-    """Store sections, each a title and its items, and write ``report.html`` from all that the folder has."""
+    """Store sections, each a title and its items, and write ``report.html`` from those of ``order`` that are there."""
     stamp = ", ".join(warning["words"].split(":")[0] for warning in warnings_for(marks)) if marks else ""
-    for name, (title, items) in sections.items():
+    for name, (words, items) in sections.items():
         with atomic_path(folder / "figures" / name) as written, warnings.catch_warnings():
             # A class name in a script that the font lacks is drawn as boxes; the page's tables still show it.
             warnings.filterwarnings("ignore", "Glyph .* missing from font")
             written.mkdir()
             content = [_render(item, written, stamp) if item["kind"] == "figure" else item for item in items]
-            write_json({"name": name, "title": title, "content": content}, written / ".section.json")
-    stored = [read_json(path) for name in SECTIONS if (path := folder / "figures" / name / ".section.json").exists()]
+            write_json({"name": name, "title": words, "content": content}, written / ".section.json")
+    stored = [read_json(path) for name in order if (path := folder / "figures" / name / ".section.json").exists()]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fusion.report", "."), autoescape=True, trim_blocks=True
     )
     with atomic_path(folder / "report.html") as partial:
-        partial.write_text(environment.get_template("report.html").render(sections=stored), encoding="utf-8")
+        partial.write_text(
+            environment.get_template("report.html").render(title=title, sections=stored), encoding="utf-8"
+        )

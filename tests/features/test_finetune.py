@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import fusion
 from fusion.data.simulate import simulate_galaxy
 from fusion.features import loop
-from fusion.features.augment import Augmentation
+from fusion.features.augment import Seeded, finetuning_transforms
 from fusion.features.backbone import open_backbone
 from fusion.features.finetune import CNN_READOUT
 
@@ -39,8 +39,9 @@ def changed(before, after):
 
 
 def test_augmentation_depends_on_the_seed_alone():
-    rgb, augment = simulate_galaxy("edge-on", np.random.default_rng(0)).rgb(), Augmentation(CNN_READOUT)
-    first, other, again = augment(rgb, 1), augment(rgb, 2), Augmentation(CNN_READOUT)(rgb, 1)
+    plate = CNN_READOUT.plate(simulate_galaxy("edge-on", np.random.default_rng(0)).rgb())
+    augment, fresh = (Seeded(finetuning_transforms(CNN_READOUT)) for _ in range(2))
+    other, first, again = augment(plate, 2), augment(plate, 1), fresh(plate, 1)
     assert np.array_equal(first, again)
     assert np.abs(first.astype(int) - other).mean() > 1
 

@@ -1,0 +1,203 @@
+"""Volunteers' votes, as counts for each galaxy of a source, from the layouts in which they are published."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fusion.data import columns, sky
+from fusion.data.arrays import FloatArray, IntArray
+from fusion.data.errors import FusionError, examples, require_range
+from fusion.data.matching import SAME_GALAXY_ARCSEC, directions
+from fusion.data.schemas import BUILT_IN, MAX_ANSWERS, Question, Schema, read_schema
+from fusion.data.sources import LABEL_NAMES, NO_LABEL, Source
+from fusion.data.tables import read_table
+
+ID_NAMES = (*columns.ID_NAMES, "dr7objid", "dr8objid", "subject_id")
+# In Galaxy Zoo 2, total_votes counts answers to all questions, and so is not among these.
+CLASSIFIER_NAMES = ("total_classifications", "classifiers", "n_classifiers", "volunteers")
+# Endings of an answer's column, from the most to the least preferred.
+COUNT_ENDINGS, FRACTION_ENDINGS = ("_count", ""), ("_weighted_fraction", "_fraction")
+# The Galaxy Challenge's table gives no counts, and its galaxies had about this many classifiers.
+CHALLENGE_CLASSIFIERS = 40
+# Published fractions are rounded to two or three decimals.
+ROUNDING = 0.03
+
+
+@dataclass(frozen=True)
+class Votes:
+    """``counts`` has a row a galaxy, by id, and the schema's columns; counts made from fractions need not be whole.
+
+    ``layout`` says in words how the table was read. With ``labels``, each galaxy has one vote.
+    """
+
+    schema: Schema
+    counts: pd.DataFrame
+    classifiers: pd.Series
+    layout: str
+    labels: bool = False
+
+
+def read_votes(
+    source: Source,
+    votes: str | Path | pd.DataFrame | None,
+    schema: str | Path | None = None,
+    classifiers: int | None = None,
+) -> Votes:
+    """Return the votes of those galaxies of a source that have any. Without a table, its labels are the votes.
+
+    Left out, ``schema`` is the built-in one that the columns fit. ``classifiers`` serves fractions that lack a total.
+    """
+    if classifiers is not None:
+        require_range("classifiers", classifiers, 1, 100_000)
+    if votes is None:
+        return _from_labels(source.table["label"], source.path)
+    table = votes.reset_index(drop=votes.index.name is None) if isinstance(votes, pd.DataFrame) else read_table(votes)
+    trees = [read_schema(name) for name in ([schema] if schema else BUILT_IN)]
+    tree, found = max(((tree, _answer_columns(table, tree)) for tree in trees), key=lambda pair: len(pair[1]))
+    label_column = columns.find_column(table, LABEL_NAMES)
+    if not found and (schema or label_column is None):
+        raise FusionError(
+            f"{columns.origin(table)}: no column holds votes for {schema or ' or '.join(BUILT_IN)}, such as "
+            f"{tree.columns[0]!r}; the columns are {examples(table.columns, 8)}. Describe your own with --schema FILE."
+        )
+    if not found:
+        labels = columns.texts(table, str(label_column))
+        rows = _rows(source, table, labels.to_frame())
+        labels = labels.mask(labels.str.lower().isin(NO_LABEL), "")
+        return _from_labels(labels.iloc[rows].set_axis(rows.index), columns.origin(table))
+    tree = Schema(tuple(question for question in tree.questions if question in found))
+    counts, people, layout = _counts(table, tree, found, classifiers)
+    rows = _rows(source, table, pd.DataFrame(counts))
+    rows = rows[counts[rows].any(axis=1)]
+    if rows.empty:
+        raise FusionError(f"{columns.origin(table)}: no galaxy of {source.path} has a vote.")
+    counted = pd.DataFrame(counts[rows], rows.index, tree.columns)
+    return Votes(tree, counted, pd.Series(people[rows], rows.index), layout)
+
+
+def _from_labels(labels: pd.Series, where: object) -> Votes:
+    labels = labels[labels != ""]
+    if not 2 <= labels.nunique() <= MAX_ANSWERS:
+        raise FusionError(
+            f"{where}: there are {labels.nunique():,} classes, and a study needs 2 to {MAX_ANSWERS:,}. "
+            "Give labels, or volunteers' votes with --votes TABLE."
+        )
+    counts = pd.get_dummies(labels, dtype=float)
+    schema = Schema((Question("class", tuple(counts.columns)),))
+    return Votes(schema, counts.set_axis(schema.columns, axis=1), counts.sum(axis=1), "class labels", labels=True)
+
+
+def _key(name: object) -> str:
+    """Drop case, punctuation, Galaxy Zoo 2's numbering of tasks and answers, and the DECaLS campaign."""
+    return re.sub(r"^t\d\d_|_a\d\d(?=_)|-dr5|[\W_]", "", str(name).lower())
+
+
+def _answer_columns(table: pd.DataFrame, schema: Schema) -> dict[Question, list[str]]:
+    """Return the columns of each question that the table has."""
+    present = {_key(column): column for column in reversed(table.columns)}
+    found = {}
+    for number, question in enumerate(schema.questions, 1):
+        layouts = [[name + ending for name in question.columns] for ending in COUNT_ENDINGS + FRACTION_ENDINGS]
+        if schema == read_schema("gz2"):
+            layouts.append([f"Class{number}.{place + 1}" for place in range(len(question.answers))])
+        wanted = max(layouts, key=lambda names: sum(_key(name) in present for name in names))
+        missing = [name for name in wanted if _key(name) not in present]
+        if not missing:
+            found[question] = [present[_key(name)] for name in wanted]
+        elif len(missing) < len(wanted):
+            found[question] = []
+    # One built-in tree shares a few names with the other, so only a tree with a whole question is taken to be meant.
+    return found if any(found.values()) else {}
+
+
+def _values(table: pd.DataFrame, names: list[str], highest: float = np.inf) -> FloatArray:
+    values = np.nan_to_num(np.stack([columns.numbers(table, name) for name in names], axis=1))
+    for row, place in np.argwhere((values < 0) | (values > highest))[:1]:
+        allowed = "a count of votes" if np.isinf(highest) else "a fraction from 0 to 1"
+        raise FusionError(
+            f"{columns.origin(table)}: column {names[place]!r}, row {row + 1}: {values[row, place]:g} is not {allowed}."
+        )
+    return values
+
+
+def _counts(
+    table: pd.DataFrame, schema: Schema, found: dict[Question, list[str]], classifiers: int | None
+) -> tuple[FloatArray, FloatArray, str]:
+    """Return each row's votes, how many people classified it, and how that was worked out."""
+    for question in (question for question, names in found.items() if not names):
+        raise FusionError(
+            f"{columns.origin(table)}: question {question.name!r} has columns for only some of its answers, "
+            f"which are {examples(question.answers, 8)}. Add the others, or describe your tree with --schema FILE."
+        )
+    names = [name for question in schema.questions for name in found[question]]
+    present = {_key(column): column for column in table.columns}
+    stated = [present.get(_key(f"{question.name}_total-votes")) for question in schema.questions]
+    total = columns.find_column(table, CLASSIFIER_NAMES)
+    values, named_fractions = _values(table, names), [_key(name).endswith("fraction") for name in names]
+    if not any(named_fractions) and (values.max() > 1 + ROUNDING or not (values % 1).any()):
+        people = schema.totals(values).max(axis=1)
+        if total and all(question.after for question in schema.questions):
+            people = np.maximum(people, _values(table, [total])[:, 0])
+        return values, people, "counts"
+
+    values = _values(table, names, highest=1 + ROUNDING)
+    total = total or next(
+        (name for name, q in zip(stated, schema.questions, strict=True) if name and not q.after), None
+    )
+    if classifiers is None and re.fullmatch(r"class\d+", _key(names[0])):
+        classifiers = CHALLENGE_CLASSIFIERS
+    if total is None and classifiers is None:
+        raise FusionError(
+            f"{columns.origin(table)}: these are fractions, and no column says how many people voted. "
+            "Add one called 'total_classifications', or give the usual number with --classifiers."
+        )
+    people = _values(table, [total])[:, 0] if total else np.full(len(table), classifiers, float)
+    sums = schema.totals(values)
+    fractions = values / schema.spread(np.where(sums > 0, sums, 1))
+    shares = schema.asked(fractions)
+    for index, question in enumerate(schema.questions):
+        if column := stated[index]:
+            shares[:, index] = _values(table, [column])[:, 0] / np.maximum(people, 1)
+        elif np.isnan(shares[:, index]).any():
+            # Fractions that were multiplied down the tree add up to the share who were asked.
+            if not ((sums[:, index] > 0) & (sums[:, index] < 1 - ROUNDING)).any():
+                raise FusionError(
+                    f"{columns.origin(table)}: how many were asked {question.name!r} cannot be told. Add the "
+                    f"questions that lead to it, or a column '{question.name}_total-votes'."
+                )
+            shares[:, index] = sums[:, index]
+    layout = f"fractions of {total!r}" if total else f"fractions of {classifiers} classifiers a galaxy"
+    return fractions * schema.spread(shares) * people[:, None], people, layout
+
+
+def _rows(source: Source, table: pd.DataFrame, content: pd.DataFrame) -> pd.Series:
+    """Return the table's row for each galaxy that has one: by id, or failing that by position."""
+    ids, where = source.table.index, columns.origin(table)
+    candidates = dict.fromkeys(filter(None, (columns.find_column(table, [name]) for name in ID_NAMES)))
+    column = max(candidates, key=lambda name: columns.texts(table, name).isin(ids).sum(), default=None)
+    here, there = directions(source.table), sky.unit_vectors(*columns.positions(table))
+    rows: IntArray = np.full(len(ids), -1)
+    if column is not None and columns.texts(table, column).isin(ids).any():
+        names = columns.identifiers(table, column)
+        distinct = ~content.set_axis(range(len(table))).assign(id=names.to_numpy()).duplicated().to_numpy()
+        kept = np.flatnonzero(distinct & names.isin(ids).to_numpy())
+        index = pd.Index(names.iloc[kept])
+        if index.has_duplicates:
+            raise FusionError(f"{where}: {examples(index[index.duplicated()])} stand twice, with different votes.")
+        rows = np.append(kept, -1)[index.get_indexer(ids)]
+        # Row numbers and the like recur in unrelated tables, so ids count only if the positions agree.
+        apart = sky.separation_arcsec(here[rows >= 0], there[rows[rows >= 0]])
+        if (apart > SAME_GALAXY_ARCSEC).sum() > (apart <= SAME_GALAXY_ARCSEC).sum():
+            rows[:] = -1
+    if (rows < 0).all():
+        rows = sky.nearest_within(here, there, SAME_GALAXY_ARCSEC)
+    if (rows < 0).all():
+        theirs = f"its {column!r} has {examples(columns.identifiers(table, column), 2)}" if column else "it has no 'id'"
+        raise FusionError(
+            f"{where}: no row matches a galaxy of {source.path} by id or position: {theirs}, "
+            f"and the galaxies are {examples(ids, 2)}."
+        )
+    return pd.Series(rows, ids)[rows >= 0]

@@ -1,0 +1,83 @@
+"""Vote fractions for new images, from a trained cell."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from safetensors.torch import load_file
+
+from fusion.data.errors import FusionError, require_range
+from fusion.data.matching import load_roster
+from fusion.data.schemas import Schema
+from fusion.data.sources import Source, in_memory, open_source
+from fusion.data.stores import read_json, reading
+from fusion.data.tables import check_output, write_table
+from fusion.data.workdir import DEFAULT_WORKDIR, Workdir
+from fusion.features.backbone import RECORD, open_backbone
+from fusion.features.dirichlet import VoteHead, vote_fractions
+from fusion.features.embedding import Embedder
+from fusion.study.cells import HEAD, PASSES
+
+
+def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:
+    """Return a cell's folder, given it or its name; by default the cell with the least validation loss."""
+    cells = {path.parent.name: path.parent for path in sorted(workdir.path.glob(f"study/cells/[!.]*/{RECORD}"))}
+    if cell is None and cells:
+        records = {name: read_json(path / RECORD) for name, path in cells.items()}
+        return cells[min(cells, key=lambda name: records[name]["history"][records[name]["best_epoch"]]["val_loss"])]
+    if cell is None:
+        raise FusionError(f"{workdir.path} holds no trained cell. Run `fusion study` first, or pass --cell DIR.")
+    folder = cells.get(str(cell), Path(cell))
+    if not (folder / HEAD).is_file():
+        raise FusionError(f"{cell}: not a trained cell. Those of a study are in {workdir / 'study' / 'cells'}.")
+    return folder
+
+
+def predict_votes(
+    source: str | Path | Source | pd.DataFrame | np.ndarray | Sequence[np.ndarray],
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    cell: str | Path | None = None,
+    out: str | Path | None = None,
+    passes: int = PASSES,
+) -> pd.DataFrame:
+    """Return each galaxy's expected vote fractions, and write them to ``out`` in the format its extension names.
+
+    Each answer has a ``_fraction`` of those asked and its ``_error``. Each question has the share ``_asked``, and
+    means little where that is small.
+    """
+    require_range("passes", passes, 1, 1000)
+    folder = Workdir(Path(workdir))
+    trained = open_backbone(find_cell(folder, cell))
+    opened = open_source(source) if isinstance(source, str | Path | Source) else in_memory(source)
+    if out is not None:
+        out = check_output(out, keep=[opened.path])
+    record = read_json(trained.folder / RECORD)
+    schema = Schema.of(record["schema"])
+    with reading(trained.folder / HEAD):
+        state = load_file(trained.folder / HEAD)
+        head = VoteHead(state["weight"].shape[1], len(schema.columns))
+        head.load_state_dict(state)
+    cache = folder.cache if folder.path.is_dir() else None
+    done = Embedder(trained, trained.read_with(None), "fp32", 1, False, cache)(opened.galaxies(), opened.path)
+    blocks = torch.from_numpy(done.embeddings).split(max(1, 2**16 // passes))
+    fractions, errors = np.concatenate([vote_fractions(head.sample(rows, passes), schema) for rows in blocks], axis=1)
+    found = {}
+    for question, span, asked in zip(schema.questions, schema.spans, schema.asked(fractions).T, strict=True):
+        found[f"{question.name}_asked"] = asked
+        for name, fraction, error in zip(question.columns, fractions[:, span].T, errors[:, span].T, strict=True):
+            found |= {f"{name}_fraction": fraction, f"{name}_error": error}
+    ids = opened.table.index
+    table = pd.concat([opened.table[["ra", "dec"]], pd.DataFrame(found, done.ids).reindex(ids)], axis=1)
+    table = table.assign(
+        in_training=ids.isin(trained.provenance.recognise(load_roster(opened, cache), opened.path, cache).index),
+        failure=[done.mapped.failures.get(name, "") for name in ids],
+    )
+    table = table.rename_axis("id").reset_index()
+    table.attrs = {name: record[name] for name in ("leakage", "doubt")}
+    table.attrs |= {"cell": trained.folder.name, "simulated": opened.simulated or record["simulated"]}
+    if out is not None:
+        write_table(table, out, table.attrs)
+    return table
