@@ -1,15 +1,19 @@
 """The entry point. Commands import the library when they run, so that --help stays quick."""
 
+import io
 import sys
+from collections.abc import Iterator
 
 import typer
 
-from fusion.cli import conclude, prepare, whole
+from fusion.cli import conclude, prepare, study, whole
 from fusion.cli.download import download
 from fusion.cli.morphometry import morphometry
 from fusion.data.errors import FusionError, is_full_disk
 
 INTERRUPTED = 130
+# How torch words its RuntimeError, on a CPU and on a GPU.
+NO_MEMORY = ("can't allocate memory", "out of memory")
 
 app = typer.Typer(
     help="Galaxy morphology from cutouts and patchy catalogues, with uncertainties and a leakage audit.",
@@ -23,6 +27,7 @@ for command in (
     *(whole.demo, whole.run, download),
     *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
     *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, conclude.predict),
+    *(study.study, study.predict_votes),
 ):
     app.command()(command)
 
@@ -34,34 +39,49 @@ def _start() -> None:
     show_progress()
 
 
-def _explain(error: Exception) -> str | None:
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error and those that led to it, since libraries wrap Ctrl-C and a full disk in errors of their own."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _system_words(error: BaseException) -> tuple[str, object]:
+    """Return the start of a message, which names the file if there is one, and the cause."""
+    where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
+    return where, getattr(error, "strerror", None) or error
+
+
+def _explain(error: BaseException) -> str | None:
     """Return the message for an error that a user can act on."""
+    if full := next(filter(is_full_disk, _causes(error)), None):
+        where, cause = _system_words(full)
+        return f"{where}the disk is full ({cause}). Free some space and run the command again to resume."
     if isinstance(error, FusionError):
         return str(error)
-    where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
-    cause = getattr(error, "strerror", None) or error
-    if is_full_disk(error):
-        return f"{where}the disk is full ({cause}). Free some space and run the command again to resume."
     if isinstance(error, OSError):
-        return f"{where}{cause}"
-    if isinstance(error, MemoryError):
-        return f"out of memory{f' ({error})' if str(error) else ''}. Free some and run the command again to resume."
+        return "{}{}".format(*_system_words(error))
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in NO_MEMORY)):
+        detail = f" ({str(error).splitlines()[0]})" if str(error) else ""
+        return f"out of memory{detail}. Free some and run the command again to resume."
     return None
 
 
 def main() -> None:
     """Run the command, turning Ctrl-C and errors that a user can act on into a message and an exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows redirects output in an encoding that lacks − and ″.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except (KeyboardInterrupt, SystemExit) as stop:
-        # Typer turns Ctrl-C inside a command into this status.
-        if isinstance(stop, SystemExit) and stop.code != INTERRUPTED:
-            raise
-        typer.echo("Interrupted. Run the command again to resume.", err=True)
-        sys.exit(INTERRUPTED)
-    except Exception as error:
-        message = _explain(error)
-        if message is None:
+    except (KeyboardInterrupt, SystemExit, Exception) as error:
+        # Typer turns Ctrl-C inside a command into an exit, with the interrupt as its cause.
+        if any(isinstance(cause, KeyboardInterrupt) for cause in _causes(error)):
+            typer.echo("Interrupted. Run the command again to resume.", err=True)
+            sys.exit(INTERRUPTED)
+        if isinstance(error, SystemExit) or (message := _explain(error)) is None:
             raise
         typer.echo(f"error: {message}", err=True)
         sys.exit(error.exit_code if isinstance(error, FusionError) else 1)

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fusion.data import layout
+
 if TYPE_CHECKING:
     from fusion.data.sources import Source
 
-DEFAULT_WORKDIR = Path("fusion-run")
+DEFAULT_WORKDIR = Path(layout.DEFAULT_WORKDIR)
 DEFAULT_BACKBONE = "facebook/dinov2-base"
 FAILURES_SHOWN = 10
 

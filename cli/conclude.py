@@ -27,6 +27,7 @@ from fusion.cli.common import (
     protocol,
     say_failures,
 )
+from fusion.data import layout
 
 LeakageOption = Annotated[bool, typer.Option("--allow-leakage", help="Score anyway, marking every output as leaking.")]
 PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
@@ -114,7 +115,7 @@ def uncertainty(
     result = fusion.estimate_uncertainty(workdir, passes=passes, coverage=coverage, by_class=by_class, seed=seed)
     words.say_uncertainty(result, workdir)
     words.say_marks(result.summary)
-    typer.echo(f"Report: {workdir / 'report.html'}")
+    typer.echo(f"Report: {workdir / layout.REPORT}")
 
 
 def ablate(

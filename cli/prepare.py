@@ -30,6 +30,7 @@ from fusion.cli.common import (
     protocol,
     say_failures,
 )
+from fusion.data import layout
 
 
 def split(
@@ -47,7 +48,7 @@ def split(
     opened = named_source(source, column, workdir)
     parts = fusion.make_split(opened, workdir, protocol=chosen, seed=seed, grouping=grouping, out=out)
     counts = ", ".join(f"{(parts == part).sum():,} {part}" for part in ("train", "val", "test"))
-    typer.echo(f"Split: {counts} ({chosen}), in {out or workdir / 'split.csv'}.")
+    typer.echo(f"Split: {counts} ({chosen}), in {out or workdir / layout.SPLIT}.")
 
 
 def finetune(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from typer import echo
 
 from fusion.cli.common import say_failures
+from fusion.data import layout
 
 if TYPE_CHECKING:
     from fusion.audit.audit import Audit
@@ -47,7 +48,7 @@ def say_features(done: "Extraction", workdir: Path) -> None:
             f"{about['backbone']}, {recipe['readout']['pooling']} pooling, {recipe['precision']}; "
             f"{done.computed:,} computed, {count - done.computed:,} from the cache"
         )
-    echo(f"Features: {count:,} galaxies × {width} in {workdir / 'features.zarr'} ({how}).")
+    echo(f"Features: {count:,} galaxies × {width} in {workdir / layout.FEATURES} ({how}).")
     say_failures(done.failures, "the attribute 'failures'")
 
 
@@ -55,7 +56,7 @@ def say_morphometry(measured: "MorphometryTable", workdir: Path) -> None:
     """Report morphometry."""
     echo(
         f"Morphometry: {measured.complete:,} of {len(measured.table):,} galaxies have all five statistics "
-        f"({measured.computed:,} measured now), in {workdir / 'morphometry.parquet'}."
+        f"({measured.computed:,} measured now), in {workdir / layout.MORPHOMETRY_TABLE}."
     )
     echo(f"  Pixels: {PIXELS[measured.pixel_kind]}.")
     for title, counts in (("Missing", measured.missing), ("Cautions", measured.cautions)):
@@ -68,7 +69,7 @@ def say_colours(colours: "Colours", workdir: Path) -> None:
     """Report a match with photometry."""
     known, used = colours.table.count(), colours.conventions
     how = f"within {used['match_radius_arcsec']:g}″" if used["match"] == "sky" else "by id"
-    path = workdir / "colours.parquet"
+    path = workdir / layout.COLOURS_TABLE
     echo(f"Colours: matched {colours.matched:,} of {len(colours.table):,} galaxies {how}, in {path}.")
     echo(f"  g−r for {known['g_r']:,}, u−r for {known['u_r']:,}, Mr for {known['abs_mag_r']:,}.")
     if not known["abs_mag_r"]:
@@ -83,7 +84,7 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
     """Report a trained model's scores."""
     where = f"out of fold ({metrics['folds']} folds)" if metrics["folds"] else "in the test part"
     echo(
-        f"Model: {' + '.join(metrics['modalities'])}, in {workdir / 'model'}. "
+        f"Model: {' + '.join(metrics['modalities'])}, in {workdir / layout.MODEL}. "
         f"On {metrics['galaxies']:,} galaxies {where}:"
     )
     echo(f"  balanced accuracy {score(metrics, 'balanced_accuracy')}, accuracy {score(metrics, 'accuracy')}")
@@ -97,7 +98,7 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
 
 def say_audit(audit: "Audit", workdir: Path) -> None:
     """Report an audit in a few lines."""
-    echo(f"Audit: {audit.verdict} (compared by {', '.join(audit.compared_by)}), in {workdir / 'audit.json'}.")
+    echo(f"Audit: {audit.verdict} (compared by {', '.join(audit.compared_by)}), in {workdir / layout.AUDIT}.")
     if audit.doubt:
         echo(f"  Leakage cannot be ruled out: {audit.doubt}.")
     echo(
@@ -116,7 +117,7 @@ def say_audit(audit: "Audit", workdir: Path) -> None:
 def say_uncertainty(result: "Uncertainty", workdir: Path) -> None:
     """Report how well the uncertainties hold."""
     summary = result.summary
-    echo(f"Uncertainty: {summary['galaxies']:,} held-out galaxies, in {workdir / 'uncertainty.parquet'}.")
+    echo(f"Uncertainty: {summary['galaxies']:,} held-out galaxies, in {workdir / layout.UNCERTAINTY_TABLE}.")
     echo(f"  ECE {score(summary, 'ece')}, NLL {score(summary, 'nll')}, Brier {score(summary, 'brier')}")
     echo(
         f"  {summary['coverage_asked']:.0%} sets cover {score(summary, 'coverage')}, "

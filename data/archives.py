@@ -25,8 +25,12 @@ def unpack(archive: Path, folder: Path) -> None:
                     with packed.open(entry) as stream, path.open("wb") as out:
                         shutil.copyfileobj(stream, out)
                     advance(1)
-    # The module raises RuntimeError for a password, or a compression that it lacks.
-    except (RuntimeError, *UNPACKING_ERRORS) as error:
+    except RuntimeError as error:
+        # The archive is whole, but has a password or a compression that the module lacks.
+        raise FusionError(
+            f"{archive}: cannot be unpacked ({error}). Unpack it with another program, and give that folder as SOURCE."
+        ) from error
+    except UNPACKING_ERRORS as error:
         raise FusionError(f"{archive}: cannot be unpacked ({error}). Get the file again.") from error
 
 

@@ -11,6 +11,8 @@ from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, examples
 
 ID_NAMES = ("id", "galaxy_id", "objid", "object_id", "iauname", "asset_id", "source_id", "id_str", "name")
+# A table may have several of these, or one that repeats, so a catalogue's file names make better ids.
+ALL_ID_NAMES = (*ID_NAMES, "dr7objid", "dr8objid", "bestobjid", "specobjid", "subject_id", "targetid", "ls_id")
 RA_NAMES = ("ra", "raj2000", "ra_deg", "ra_icrs", "right_ascension", "alpha_j2000")
 DEC_NAMES = (
     *("dec", "dej2000", "decj2000", "dec_deg", "de_icrs", "dec_icrs", "declination", "delta_j2000", "de", "de_deg"),
@@ -23,6 +25,7 @@ UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$")
 DEGREES_IN = dict.fromkeys(("h", "hr", "hrs", "hour", "hours", "hourangle"), 15.0)
 DEGREES_IN |= dict.fromkeys(("rad", "radian", "radians"), 180 / np.pi)
 SPREADSHEET_DIGITS = 15
+LONGEST_NAME = 200
 
 
 def origin(table: pd.DataFrame) -> str:
@@ -31,7 +34,7 @@ def origin(table: pd.DataFrame) -> str:
 
 
 def _plain(name: object) -> str:
-    return re.sub(r"[\W_]", "", UNIT.sub("", str(name).lower()))
+    return re.sub(r"[\W_]", "", UNIT.sub("", str(name)[:LONGEST_NAME].lower()))
 
 
 def _spelled(table: pd.DataFrame, name: str) -> str | None:
@@ -100,14 +103,22 @@ def require_column(table: pd.DataFrame, names: Iterable[str], purpose: str) -> s
     return column
 
 
+def id_column(table: pd.DataFrame) -> str:
+    """Return the column of ids. Among a survey's own, which are 0 where it has none, take one that never repeats."""
+    if "id" in named(table) or find_column(table, ID_NAMES):
+        return require_column(table, ID_NAMES, "ids")
+    present = filter(None, (find_column(table, [name]) for name in ALL_ID_NAMES))
+    return next((name for name in present if table[name].is_unique), None) or require_column(table, ALL_ID_NAMES, "ids")
+
+
 def texts(table: pd.DataFrame, column: str) -> pd.Series:
     """Return a column as text, with "" for blanks. Whole numbers lose the ``.0`` that a float column gave them."""
     values = table[column].astype("string").fillna("").str.strip("\0").str.strip().astype(str)
     return values.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
-def identifiers(table: pd.DataFrame, column: str) -> pd.Series:
-    """Return a column of ids as exact text, refusing ids that have lost digits."""
+def identifiers(table: pd.DataFrame, column: str, otherwise: str = "") -> pd.Series:
+    """Return a column of ids as exact text, refusing ids that have lost digits. ``otherwise`` is more advice."""
     ids, cells = texts(table, column), table[column]
     # A float holds 15 digits for certain, so an exponent, or a point after more, shows that some may be lost.
     floated = r"\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+|\d{17,}[.,]0+"
@@ -125,7 +136,7 @@ def identifiers(table: pd.DataFrame, column: str) -> pd.Series:
         raise FusionError(
             f"{origin(table)}: column {column!r} was rounded by a spreadsheet or stored as floats "
             f"(row {row + 1} has {cells.iloc[row]}), so ids cannot be matched.\n"
-            f"Export the column again as text{or_option(table, 'id')}."
+            f"Export the column again as text{or_option(table, 'id')}. {otherwise}".rstrip()
         )
     return ids
 
@@ -169,7 +180,7 @@ def positions(table: pd.DataFrame) -> tuple[FloatArray, FloatArray]:
 
 def _unit(table: pd.DataFrame, column: str) -> str:
     """Return the unit that the file records for a column, or that its name ends in."""
-    in_name = UNIT.search(str(column))
+    in_name = UNIT.search(str(column)[:LONGEST_NAME])
     return table.attrs.get("units", {}).get(column, in_name[1] if in_name else "").strip().lower()
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,8 +15,9 @@ import pyarrow.parquet as pq
 
 from fusion.data.archives import unpack
 from fusion.data.errors import FusionError, examples, require_choice
+from fusion.data.layout import DEFAULT_WORKDIR
 from fusion.data.progress import note, progress_bar
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 
 ZENODO = "https://zenodo.org"
 TIMEOUT_SECONDS = 60
@@ -71,7 +73,7 @@ def download(
     dataset = DATASETS[name]
     given = _local_files([local] if isinstance(local, str | Path) else local, dataset)
     with open_workdir(Path(workdir) / name if out is None else out) as folder:
-        file, images, staging = folder / dataset.file, folder / "images", folder / ".downloading"
+        file, images, staging = folder / dataset.file, folder / "images", folder / f".downloading-{name}"
         given = {each: folder / each for each in (dataset.file, *dataset.archives) if (folder / each).exists()} | given
         record = _Record(dataset, staging)
         if file.exists():
@@ -137,11 +139,9 @@ class _Record:
     @cached_property
     def _listing(self) -> Mapping[str, str] | str:
         """The record's checksums by file name, or why they could not be had."""
-        import pooch
-
         answer = io.BytesIO()
         try:
-            pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(f"{ZENODO}/api/records/{self.dataset.record}", answer, None)
+            _get(f"{ZENODO}/api/records/{self.dataset.record}", answer, {})
             # Zenodo has served both layouts, and only the first names the algorithm.
             return {
                 file.get("key") or file["filename"]: "md5:" + file["checksum"].removeprefix("md5:")
@@ -244,17 +244,20 @@ class _Receiver:
             self._advance(self._stream.tell() // MEGABYTE - before)
 
 
-def _receive(url: str, partial: Path, name: str) -> None:
+def _get(url: str, out: object, headers: dict[str, str], **options: Any) -> None:
     import pooch
 
+    # Zenodo asks programs to name themselves, and has throttled those that do not.
+    headers = {"User-Agent": f"galaxy-fusion/{version('galaxy-fusion')}", **headers}
+    pooch.HTTPDownloader(chunk_size=2**16, timeout=TIMEOUT_SECONDS, headers=headers, **options)(url, out, None)
+
+
+def _receive(url: str, partial: Path, name: str) -> None:
     with partial.open("ab") as stream, ExitStack() as stack:
         receiver = _Receiver(stream, name, stack)
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={stream.tell()}-"} if stream.tell() else {})
-        fetch = pooch.HTTPDownloader(
-            chunk_size=2**16, timeout=TIMEOUT_SECONDS, headers=headers, hooks={"response": receiver.begin}
-        )
         try:
-            fetch(url, receiver, None)
+            _get(url, receiver, headers, hooks={"response": receiver.begin})
         except OSError as error:
             # 416 says that nothing lies past what is here, and the checksum will tell if that is all of it.
             if getattr(getattr(error, "response", None), "status_code", None) != 416:

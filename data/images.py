@@ -20,6 +20,8 @@ FITS_SUFFIX = r"\.(fits?|fts)(\.gz|\.fz)?|\.fz"
 IMAGE_SUFFIX = re.compile(rf"(\.png|\.jpe?g|{FITS_SUFFIX})$", re.IGNORECASE)
 # Pillow would otherwise try every decoder it has, one of which runs Ghostscript.
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
+# Below this, 16 bits hold 8- or 12-bit numbers, and would leave under 16 levels of grey.
+DARKEST_16_BIT = 4096
 # Part of every cache key. Raise it when the same file would give other pixels.
 DECODING_VERSION = 1
 
@@ -123,6 +125,11 @@ def _from_array(array: NDArray[Any], where: object) -> Cutout:
         top = 65535 if pixels.dtype == np.uint16 else 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else 255
         if not (pixels.min() >= 0 and pixels.max() <= top):
             raise GalaxyError(f"{where}: display colours must lie in 0–1 or 0–255. Store linear flux as FITS")
+        if top == 65535 and 0 < pixels.max() < DARKEST_16_BIT:
+            raise GalaxyError(
+                f"{where}: its 16-bit values reach only {pixels.max()} of 65,535, so it shows as black. "
+                "Scale it to the full range, or store linear flux as FITS"
+            )
         pixels = np.rint(pixels * (255 / top)).astype(np.uint8)
     return Cutout(np.repeat(pixels, 3, axis=-1) if pixels.shape[-1] == 1 else pixels)
 

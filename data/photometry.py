@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fusion.data import columns, sky
+from fusion.data import columns, layout, sky
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.errors import FusionError, examples, require_choice, require_range
 from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
 from fusion.data.sources import Source
 from fusion.data.stores import read_parquet, write_parquet
 from fusion.data.tables import read_table
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 
 COLOURS = ("g_r", "u_r", "abs_mag_r")
 MATCH_RADIUS_ARCSEC = 2.0
@@ -78,7 +78,21 @@ def _bands(table: pd.DataFrame, pattern: str) -> dict[str, str]:
     """Return by band the columns that follow a spelling, whichever the user named."""
     # VizieR's _r is the distance from the search position.
     spelled = pd.DataFrame(columns=[name for name in table.columns if name != "_r"])
-    return {band: name for band in BANDS if (name := columns.find_column(spelled, [pattern.format(band)]))}
+    found = {band: name for band in BANDS if (name := columns.find_column(spelled, [pattern.format(band)]))}
+    # Beside rmag, VizieR's Gmag is Gaia's and its Umag is Johnson's.
+    return {band: name for band, name in found.items() if found.get("r") != "rmag" or name not in ("Umag", "Gmag")}
+
+
+def _require_magnitudes(table: pd.DataFrame, column: str) -> None:
+    """Refuse an r-band column that holds something else, such as fluxes or radii."""
+    values = columns.numbers(table, column)
+    # SExtractor writes 99 for a non-detection, and other tables write 0.
+    given = values[np.isfinite(values) & (values != 0) & (values != 99)]
+    if len(given) >= 10 and np.isnan(_plausible(given, "mag")).mean() > 0.5:
+        raise FusionError(
+            f"{columns.origin(table)}: column {column!r} does not hold apparent magnitudes: its median is "
+            f"{np.median(given):.3g}, and most values lie outside 5 to 30. Convert it{columns.or_option(table, 'r')}."
+        )
 
 
 def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, Any]]:
@@ -101,6 +115,7 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
     found, kind, dereddened = next((each for each in usable if len(each[0]) > 1), usable[0])
     names = {band: name for band in BANDS if (name := named.get(band, found.get(band)))}
     dust = _bands(table, "extinction_{}")
+    _require_magnitudes(table, names["r"])
     values = {band: _plausible(columns.numbers(table, name), "mag") for band, name in names.items()}
     if not dereddened and set(dust) >= set(names):
         values = {band: values[band] - columns.numbers(table, dust[band]) for band in names}
@@ -111,7 +126,7 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
 
 
 def _rows_by_id(ids: pd.Index, table: pd.DataFrame, magnitudes: dict[str, FloatArray]) -> IntArray:
-    spellings = ["id"] if "id" in columns.named(table) else columns.ID_NAMES
+    spellings = ["id"] if "id" in columns.named(table) else columns.ALL_ID_NAMES
     present = [name for each in spellings if (name := columns.find_column(table, [each]))]
     if not present:
         raise FusionError(
@@ -119,7 +134,8 @@ def _rows_by_id(ids: pd.Index, table: pd.DataFrame, magnitudes: dict[str, FloatA
             f"Add one{columns.or_option(table, 'id')}."
         )
     column = max(present, key=lambda name: columns.texts(table, name).isin(ids).sum())
-    theirs = pd.DataFrame({"id": columns.identifiers(table, column).to_numpy(), **magnitudes}).drop_duplicates()
+    exact = columns.identifiers(table, column, "With ra and dec in both tables, --match sky needs no ids.")
+    theirs = pd.DataFrame({"id": exact.to_numpy(), **magnitudes}).drop_duplicates()
     theirs = theirs[theirs["id"].isin(ids)]
     if len(repeated := theirs.loc[theirs["id"].duplicated(), "id"]):
         raise FusionError(f"{columns.origin(table)}: ids {examples(repeated)} have rows that disagree. Keep one each.")
@@ -196,7 +212,7 @@ def catalogue_digest(source: Source) -> str:
 def add_colours(
     source: str | Path | Source,
     photometry: str | Path | pd.DataFrame | None = None,
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     match: str = "auto",
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
@@ -224,14 +240,23 @@ def add_colours(
             "settings": settings,
             "catalogue_digest": catalogue_digest(opened),
         }
-        write_parquet(colours.table, folder / "colours.parquet", metadata)
+        write_parquet(colours.table, folder / layout.COLOURS_TABLE, metadata)
     return colours
 
 
 def rematch_colours(
-    source: str | Path | Source, photometry: str | Path, workdir: str | Path, column_names: Mapping[str, str]
+    source: str | Path | Source,
+    photometry: str | Path | None,
+    workdir: str | Path,
+    column_names: Mapping[str, str] | None = None,
+    *,
+    sdss: bool = False,
 ) -> Colours:
-    """Run `add_colours` with other named columns, keeping the matching that the work folder was last given."""
-    stored = Path(workdir) / "colours.parquet"
+    """Run `add_colours` with the matching that the work folder was last given, and its named columns unless given."""
+    stored = Path(workdir) / layout.COLOURS_TABLE
     settings = read_parquet(stored)[1]["settings"] if stored.exists() else {}
-    return add_colours(source, photometry, workdir, **(settings | {"column_names": column_names}))
+    if sdss:
+        settings = {"radius_arcsec": settings.get("radius_arcsec", MATCH_RADIUS_ARCSEC)}
+    if column_names:
+        settings["column_names"] = column_names
+    return add_colours(source, photometry, workdir, sdss=sdss, **settings)

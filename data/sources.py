@@ -1,13 +1,11 @@
 """A SOURCE: the galaxies of a catalogue, a folder of images or a Galaxy10-style HDF5 file."""
 
 import os
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,16 +15,15 @@ from numpy.typing import NDArray
 from fusion.data import columns, hdf5
 from fusion.data.errors import FusionError, GalaxyError, examples
 from fusion.data.fits import holds_table
+from fusion.data.folders import list_folder, named_files
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import image_stem, is_fits
+from fusion.data.labels import LABEL_NAMES, NO_LABEL, class_order, read_labels  # noqa: F401
 from fusion.data.limits import check_hdf5
-from fusion.data.split_files import SPELLINGS
-from fusion.data.splits import PARTS
 from fusion.data.stores import digest
 from fusion.data.tables import read_table
 
 FILE_NAMES = ("file", "filename", "file_loc", "file_path", "path", "image", "image_path")
-LABEL_NAMES = ("label", "class", "class_name", "morphology", "ans")
 COMPANIONS = {
     "weight": ("weight_file", "weight_map", "weight", "sigma_file", "sigma"),
     "mask": ("mask_file", "mask"),
@@ -34,10 +31,6 @@ COMPANIONS = {
     "psf": ("psf_file", "psf"),
 }
 ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", *COMPANIONS)
-# Folders that are places and not classes: the parts of a split, and Galaxy Zoo DECaLS's archives and strips of sky.
-PLACE = re.compile(rf"(?i:{'|'.join((*PARTS, *SPELLINGS))})|J\d{{3}}|gz_decals_dr5_png_part\d")
-# "None" and "NA" can be class names, so only these mean that a galaxy has no label.
-NO_LABEL = ("", "nan", "n/a", "#n/a", "null")
 
 
 @dataclass(frozen=True)
@@ -100,7 +93,7 @@ def open_source(source: str | Path | Source, column_names: Mapping[str, str] | N
     folder: Path | None = path.parent
     order: tuple[str, ...] = ()
     if path.is_dir():
-        table, folder = _list_folder(path), path
+        table, folder = list_folder(path), path
     elif path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
         (table, order), folder = _hdf5_catalogue(path, column_names.values()), None
     elif image_stem(path.name) and not (is_fits(path) and holds_table(path)):
@@ -160,11 +153,9 @@ def in_memory(
 def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, order: Iterable[str] = ()) -> Source:
     """Build a source whose files are relative to ``folder``; with no folder, its images are the rows of ``path``."""
     file_column = columns.find_column(table, FILE_NAMES)
-    files = _paths(table, file_column, folder)
+    files = named_files(table, file_column, folder)
     ids = _ids(table, files)
-    label_column = columns.find_column(table, LABEL_NAMES)
-    labels = columns.texts(table, label_column) if label_column else pd.Series("", index=table.index)
-    labels = _one_spelling(labels.mask(labels.str.lower().isin(NO_LABEL), ""))
+    labels = read_labels(table, columns.find_column(table, LABEL_NAMES))
     ra, dec = columns.positions(table)
     known = pd.DataFrame(
         {
@@ -180,29 +171,14 @@ def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, orde
     if folder is None:
         cutouts = tuple(Galaxy(name, path, row, ra[row], dec[row]) for row, name in enumerate(ids))
     elif file_column:
-        weight, mask, segmap, psf = (_paths(table, _companion_column(table, role), folder) for role in COMPANIONS)
+        weight, mask, segmap, psf = (named_files(table, _companion_column(table, role), folder) for role in COMPANIONS)
         cutouts = tuple(
             Galaxy(name, files[n], None, ra[n], dec[n], weight[n], mask[n], segmap[n], psf[n])
             for n, name in enumerate(ids)
         )
-    present = set(labels) - {""}
-    classes = tuple(name for name in order if name in present) or _sorted_classes(present)
     flag = columns.find_column(table, ["simulated"])
     simulated = flag is not None and columns.texts(table, flag).str.lower().isin(["true", "1", "yes"]).any()
-    return Source(path, known, classes, cutouts, bool(simulated))
-
-
-def _sorted_classes(names: set[str]) -> tuple[str, ...]:
-    numbered = all(name.removeprefix("-").isdecimal() for name in names)
-    return tuple(sorted(sorted(names), key=int) if numbered else sorted(names))
-
-
-def _one_spelling(labels: pd.Series) -> pd.Series:
-    """Give labels that differ only in how Unicode composes their letters the spelling that is most common."""
-    counts = labels.value_counts().to_dict()
-    usual: dict[str, str] = {}
-    names = sorted(counts, key=lambda name: (-counts[name], name))
-    return labels.map({name: usual.setdefault(unicodedata.normalize("NFKC", name), name) for name in names})
+    return Source(path, known, class_order(labels, order), cutouts, bool(simulated))
 
 
 def _companion_column(table: pd.DataFrame, role: str) -> str | None:
@@ -211,31 +187,6 @@ def _companion_column(table: pd.DataFrame, role: str) -> str | None:
         return columns.named(table)[role]
     found = (columns.find_column(table, [name]) for name in COMPANIONS[role])
     return next((name for name in found if name and columns.texts(table, name).map(image_stem).any()), None)
-
-
-def _paths(table: pd.DataFrame, column: str | None, folder: Path | None) -> list[Path | None]:
-    if column is None or folder is None:
-        return [None] * len(table)
-    names = columns.texts(table, column).str.replace("\\", "/", regex=False)
-    on_drive = names.str.match("[A-Za-z]:/").to_numpy(bool)
-    if os.name != "nt" and on_drive.any():
-        names[on_drive] = _off_drive(list(names[on_drive]), folder)
-    return [folder / name if name else None for name in names]
-
-
-def _off_drive(names: list[str], folder: Path) -> list[str]:
-    """Find under ``folder`` the files of a catalogue that was written on Windows with paths such as C:/survey/a.png.
-
-    Only folders that all the paths share are dropped, so that no galaxy gets another's image of the same name.
-    """
-    parts = [PureWindowsPath(name).parts for name in names]
-    for depth in range(1, min(map(len, parts))):
-        if len({each[:depth] for each in parts}) > 1:
-            break
-        tails = ["/".join(each[depth:]) for each in parts]
-        if any((folder / tail).exists() for tail in tails):
-            return tails
-    return names
 
 
 def _ids(table: pd.DataFrame, files: list[Path | None]) -> list[str]:
@@ -247,7 +198,7 @@ def _ids(table: pd.DataFrame, files: list[Path | None]) -> list[str]:
         names = columns.texts(table, columns.require_column(table, FILE_NAMES, "image files"))
         ids = pd.Series([stem if counts[stem] == 1 else name for stem, name in zip(stems, names, strict=True)])
     else:
-        ids = columns.identifiers(table, column or columns.require_column(table, ("id", "file"), "ids or image files"))
+        ids = columns.identifiers(table, column := columns.id_column(table))
     if (ids == "").any():
         raise FusionError(f"{where}: row {int((ids == '').argmax()) + 1} has no id. Give it one, or remove the row.")
     if ids.duplicated().any():
@@ -255,35 +206,6 @@ def _ids(table: pd.DataFrame, files: list[Path | None]) -> list[str]:
         first, second = np.flatnonzero(ids == repeated[0])[:2] + 1
         raise FusionError(
             f"{where}: ids must be unique, but {examples(repeated)} repeat (first in rows {first} and {second}). "
-            f"Give each galaxy one row in that column{columns.or_option(table, 'id')}."
+            f"Give each galaxy one row in column {column or 'file'!r}{columns.or_option(table, 'id')}."
         )
     return list(ids)
-
-
-def _may_hold_galaxies(subfolder: Path, above: set[Path]) -> bool:
-    """Rule out hidden folders, those that archivers and file servers add, work folders, and links that loop."""
-    hidden = subfolder.name.startswith((".", "__MACOSX", "@eaDir"))
-    return not (hidden or os.path.isfile(subfolder / "source.json") or subfolder.resolve() in above)  # noqa: PTH113
-
-
-def _list_folder(folder: Path) -> pd.DataFrame:
-    files: list[Path] = []
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
-        relative = Path(parent).relative_to(folder)
-        above = {(folder / each).resolve() for each in (relative, *relative.parents)}
-        subfolders[:] = [name for name in subfolders if _may_hold_galaxies(Path(parent, name), above)]
-        files += [relative / name for name in names if image_stem(name) and not name.startswith(".")]
-    if not files:
-        raise FusionError(f"{folder}: no PNG, JPEG or FITS images here or in its subfolders.")
-    files.sort()
-    # A lone subfolder such as images/ is a place too.
-    depth = 0
-    while True:
-        labels = [file.parts[depth] if len(file.parts) > depth + 1 else "" for file in files]
-        found = set(labels) - {""}
-        if not found or (len(found) > 1 and not all(map(PLACE.fullmatch, found))):
-            break
-        depth += 1
-    table = pd.DataFrame({"file": [file.as_posix() for file in files], "label": labels})
-    table.attrs["path"] = str(folder)
-    return table

@@ -36,7 +36,7 @@ def read_split(path: str | Path, ids: pd.Index | None = None, lone_part: str | N
         split = pd.concat(pieces)
     else:
         table = read_table(path)
-        names = columns.identifiers(table, columns.require_column(table, columns.ID_NAMES, "ids"))
+        names = _listed_ids(table, ids)
         if lone_part and columns.find_column(table, PART_COLUMNS) is None:
             split = pd.Series(lone_part, names)
         else:
@@ -52,6 +52,16 @@ def read_split(path: str | Path, ids: pd.Index | None = None, lone_part: str | N
         raise FusionError(f"{path}: {len(unknown):,} ids are not in the source: {examples(unknown)}.")
     split = split.rename("split").rename_axis("id")
     return split[~split.reset_index().duplicated().to_numpy()]
+
+
+def _listed_ids(table: pd.DataFrame, ids: pd.Index | None) -> pd.Series:
+    column = columns.id_column(table)
+    if ids is not None:
+        # An id that is a file's name may look like a float (150.0, 1.2e5), and must come back as it was written.
+        known = dict(zip(ids.str.strip(), ids, strict=True)) | dict(zip(ids, ids, strict=True))
+        if (names := table[column].map(known)).notna().all():
+            return names.astype(str)
+    return columns.identifiers(table, column)
 
 
 def _read_arrays(path: Path, lone_part: str | None) -> list[tuple[str, NDArray[np.generic]]]:

@@ -16,9 +16,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError, examples
 from fusion.data.limits import UNPACKING_ERRORS, check_table, check_unpacked
-from fusion.data.stores import atomic_path, write_parquet
+from fusion.data.stores import write_parquet
 
 ASTROPY_FORMATS = {".fits": "fits", ".fit": "fits", ".ecsv": "ascii.ecsv", ".vot": "votable", ".xml": "votable"}
 ASTROPY_FORMATS[".votable"] = "votable"
@@ -26,6 +27,7 @@ READ_FORMATS = ASTROPY_FORMATS | {".tbl": "ascii.ipac"}
 OUTPUT_SUFFIXES = (".parquet", ".csv", *ASTROPY_FORMATS)
 SEPARATORS = (",", "\t", ";", "|", " ")
 SAMPLE_LINES, HEAD_LINES, LONGEST_LINE = 60, 2000, 2**20
+WIDEST_VECTOR, SPARSE_CELLS = 8, 10**6
 # What a spreadsheet would run as a formula. Signed numbers are left alone.
 FORMULA = r"(?:[=@\t\r]|[+-](?![\d.]+(?:[eE][+-]?\d+)?$))"
 
@@ -109,6 +111,12 @@ def _read_astropy(path: Path, table_format: str) -> pd.DataFrame:
             check_table(path, max(map(int, declared), default=0))
         found = Table.read(path, format=table_format, **options)
     found.convert_bytestring_to_unicode()
+    for name in found.colnames:
+        # SDSS keeps its five bands in one column, which becomes MODELMAG_0 to MODELMAG_4.
+        if found[name].ndim == 2 and found[name].shape[1] <= WIDEST_VECTOR:
+            for place in range(found[name].shape[1]):
+                if f"{name}_{place}" not in found.colnames:
+                    found[f"{name}_{place}"] = found[name][:, place]
     names = [name for name in found.colnames if found[name].ndim == 1]
     table = found[names].to_pandas(index=False)
     table.attrs["units"] = {name: str(found[name].unit) for name in names if getattr(found[name], "unit", None)}
@@ -125,12 +133,18 @@ def _read_text(path: Path) -> pd.DataFrame:
             head.append(line)
         separator, start = _find_header([line.rstrip("\n") for line in head], table_suffix(path))
         header = head[start].lstrip("# ")
-        check_table(path, columns=len(_cells(header, separator)))
+        width = len(_cells(header, separator))
+        check_table(path, columns=width)
         # What is left out becomes an empty line, so that the parser's messages count lines as an editor does.
-        body, line = io.BytesIO(), header
+        body, line, rows = io.BytesIO(), header, 0
         body.write(("\n" * start + header).encode())
         for line in chain(head[start + 1 :], lines):
             body.write(b"\n" if line.startswith(("# ", "```")) else line.encode())
+            rows += not line.isspace()
+    check_table(path, rows, width)
+    # A row has a separator for each column, and the parser would make up every cell that is left out.
+    if rows * width > max(2 * body.tell(), SPARSE_CELLS):
+        raise ValueError(f"the header has {width:,} columns, and most rows have far fewer.")
     if not line.endswith("\n") and line[0] not in "#`" and _is_cut_short(line, header, separator):
         raise ValueError(f"it ends in the middle of a row ({line[:60]!r}), as an interrupted copy does.")
     body.seek(0)

@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import subprocess
 import sys
@@ -77,6 +78,11 @@ def test_mistakes_get_a_message_and_a_status(arguments, status, message, command
     assert (result[0], result[1], message in result[2]) == (status, "", True)
 
 
+def wrapped(error, cause):
+    error.__cause__ = cause
+    return error
+
+
 @pytest.mark.parametrize(
     ("fault", "status", "message"),
     [
@@ -84,6 +90,9 @@ def test_mistakes_get_a_message_and_a_status(arguments, status, message, command
         (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "w/split.csv"), 1, "w/split.csv: the disk is full"),
         (Exception(f"I/O error: {os.strerror(errno.ENOSPC)} (os error 28)"), 1, "the disk is full"),
         (MemoryError(), 1, "out of memory"),
+        (RuntimeError("CUDA out of memory.\nSee the documentation"), 1, "out of memory"),
+        (wrapped(ImportError("initialization failed"), KeyboardInterrupt()), 130, "Interrupted"),
+        (wrapped(ValueError("I/O on a closed file"), OSError(errno.EDQUOT, "Quota")), 1, "the disk is full (Quota)"),
     ],
 )
 def test_a_fault_ends_with_one_line(fault, status, message, command, monkeypatch):
@@ -93,6 +102,13 @@ def test_a_fault_ends_with_one_line(fault, status, message, command, monkeypatch
     monkeypatch.setattr("fusion.data.sample.make_split", fail)
     code, out, err = command("split", ".")
     assert (code, out, message in err, len(err.splitlines())) == (status, "", True, 1)
+
+
+def test_results_print_in_an_encoding_that_lacks_their_signs(command, survey, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+        assert command("colours", survey[0], "--photometry", survey[1])[0] == 0
+    assert b"Colours: matched" in out.buffer.getvalue()
 
 
 def test_named_columns_give_the_same_job_and_are_remembered(command, job, survey, own_survey, backbone, tmp_path):
@@ -141,8 +157,8 @@ def test_every_kind_of_picture_is_embedded_and_measured_alike(command, survey, b
     [
         ("gz2-table5.fits.gz", "", "", "8647474690312307154"),
         ("skyserver-resaved.csv", "", "", "1237649918432116905"),
-        ("skyserver-table1.csv", "no column for ids", "specobjid", "323189382297184256"),
-        ("gzd5-vote-columns.csv", "no column for ids", "subject_id", "20242667"),
+        ("skyserver-table1.csv", "", "", "323189382297184256"),
+        ("gzd5-vote-columns.csv", "", "", "20242667"),
         ("vizier-votable.xml", "no column for ids", "Seq", "1"),
         ("sdss-sentinels.csv", "ids must be unique", "Name", "A0"),
         ("sdss-rounded-objids.csv", "rounded by a spreadsheet", "", ""),

@@ -45,6 +45,8 @@ class Zenodo:
     def __call__(self, request):
         name, wanted = request.path.split("/")[-1], request.headers.get("Range")
         self.asked.append((name, wanted))
+        if not request.headers["User-Agent"].startswith("galaxy-fusion/"):
+            return request.reply(429)
         if self.down:
             return request.reply(503, b"<html>Unavailable</html>")
         if request.path == "/api/records/4573248":
@@ -91,12 +93,12 @@ def test_a_broken_download_looks_unfinished_and_resumes(ranges, zenodo, tmp_path
     assert visible(tmp_path) == []
     assert fusion.download("galaxy10", out=tmp_path).source.read_bytes() == CONTENT
     assert zenodo.asked[-1] == (H5, f"bytes={2**18 if ranges else 2**17}-")
-    assert not (tmp_path / ".downloading").exists()
+    assert not list(tmp_path.glob(".downloading*"))
 
 
 def test_a_download_stopped_while_being_checked_is_not_fetched_again(zenodo, tmp_path):
-    (tmp_path / ".downloading").mkdir()
-    (tmp_path / ".downloading" / f"{H5}.part").write_bytes(CONTENT)
+    (tmp_path / ".downloading-galaxy10").mkdir()
+    (tmp_path / ".downloading-galaxy10" / f"{H5}.part").write_bytes(CONTENT)
     assert fusion.download("galaxy10", out=tmp_path).source.read_bytes() == CONTENT
     assert zenodo.asked == [(H5, f"bytes={len(CONTENT)}-")]
 
@@ -121,6 +123,15 @@ def test_a_local_file_is_checked_and_needs_no_network(command, zenodo, tmp_path)
     assert command("download", "galaxy10", "--from", "mine.h5", "--out", "data")[0] == 0
     assert (tmp_path / "data" / H5).read_bytes() == (tmp_path / "mine.h5").read_bytes()
     assert zenodo.asked == []
+
+
+def test_one_data_set_leaves_the_unfinished_download_of_another(zenodo, tmp_path):
+    zenodo.cuts = [2**17, 0]
+    with pytest.raises(fusion.FusionError):
+        fusion.download("galaxy10", out=tmp_path)
+    fusion.download("gz-decals", out=tmp_path)
+    fusion.download("galaxy10", out=tmp_path)
+    assert zenodo.asked[-1] == (H5, f"bytes={2**17}-")
 
 
 def test_another_file_of_that_name_is_never_replaced(tmp_path):

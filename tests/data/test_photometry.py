@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from astropy.cosmology import Planck18
+from astropy.table import Table
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,6 +52,7 @@ def test_dereddened_magnitudes_are_preferred_and_recorded():
         ({"id": ["x"], "r": 17.0}, "no row matches"),
         ({"id": ["a", "a"], "r": [17.0, 18.0]}, "disagree"),
         ({"id": ["a"], "flux": 1.0}, "no r-band"),
+        ({"id": list("abcdefghij"), "r": np.linspace(-22, -18, 10)}, "'r' does not hold apparent magnitudes"),
         ({"r": [17.0]}, "needs an 'id' column"),
     ],
 )
@@ -70,6 +72,7 @@ def test_real_photometry(real_data, tmp_path):
 def test_sdss_bands_are_not_confused_with_others_of_like_name():
     found = colours(id=["a"], Gmag=15.0, rMag=-20.0, gmag=17.8, rmag=17.0)
     assert found.table["g_r"][0] == pytest.approx(0.8)
+    assert np.isnan(colours(id=["a"], Gmag=17.5, rmag=17.0).table["g_r"][0])
     assert colours(id=["a"], _r=6.0, g=17.8, R=17.0).table["mag_r"][0] == 17
 
 
@@ -97,3 +100,11 @@ def test_z_is_a_redshift_only_when_named_and_the_named_id_is_the_one_used():
     assert match_colours(source, table).table["abs_mag_r"].isna().all()
     named = match_colours(source, read_photometry(table, {"id": "key", "redshift": "z"})).table
     np.testing.assert_allclose(named["abs_mag_r"], [17 - 38.39, np.nan], atol=0.01)
+
+
+def test_bands_that_share_a_fits_column_can_be_named(tmp_path):
+    Table({"ID": ["a"], "MODELMAG": [[19.5, 17.8, 17.0, 16.6, 16.3]]}).write(tmp_path / "p.fits")
+    table = read_photometry(tmp_path / "p.fits", {band: f"MODELMAG_{n}" for n, band in enumerate("ugr")})
+    np.testing.assert_allclose(
+        match_colours(in_memory(CATALOGUE), table).table.loc[0, ["g_r", "u_r"]].tolist(), [0.8, 2.5]
+    )

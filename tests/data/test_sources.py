@@ -1,5 +1,9 @@
+import os
+import sys
+
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from astropy.io import fits
 from astropy.table import Table
@@ -12,6 +16,7 @@ from fusion.data.galaxy import Galaxy
 from fusion.data.images import read_rgb
 from fusion.data.simulate import simulate_galaxy
 from fusion.data.sources import open_source
+from fusion.data.split_files import read_split, write_split
 from fusion.data.stretch import legacy_rgb, noise_scaled_rgb
 
 GALAXY = simulate_galaxy("spiral", np.random.default_rng(0), 64)
@@ -141,18 +146,13 @@ def test_a_work_folder_or_a_looping_link_adds_no_galaxies(tmp_path):
     assert open_source(tmp_path).table["label"].to_dict() == {"a": "spiral", "b": "round"}
 
 
-def test_paths_on_a_windows_drive_are_found_beside_the_catalogue_and_never_confused(tmp_path):
+@pytest.mark.parametrize("drive", ["C:", "\\\\server\\share"])
+def test_paths_on_a_windows_drive_are_found_beside_the_catalogue_and_never_confused(drive, tmp_path):
     for name in ("spiral/1.png", "1.png"):
         save(tmp_path / name)
-    (tmp_path / "c.csv").write_text("id,file\na,C:\\Users\\me\\spiral\\1.png\nb,C:\\Users\\me\\round\\1.png\n")
+    (tmp_path / "c.csv").write_text(f"id,file\na,{drive}\\me\\spiral\\1.png\nb,{drive}\\me\\round\\1.png\n")
     paths = [galaxy.path for galaxy in open_source(tmp_path / "c.csv").galaxies()]
     assert paths == [tmp_path / "spiral" / "1.png", tmp_path / "round" / "1.png"]
-
-
-def test_labels_that_look_the_same_are_one_class_but_case_matters(tmp_path):
-    labels = ["Sérsic", "Se\u0301rsic", "Sérsic\0", "Sb", "SB"]
-    (tmp_path / "c.csv").write_text("id,label\n" + "".join(f"{n},{x}\n" for n, x in enumerate(labels)), "utf-8")
-    assert open_source(tmp_path / "c.csv").classes == ("SB", "Sb", "Sérsic")
 
 
 def test_named_columns_come_before_the_usual_ones(tmp_path):
@@ -191,3 +191,48 @@ def test_the_datasets_of_an_hdf5_file_can_be_named(tmp_path):
 def test_a_picture_of_floats_is_refused_and_not_clipped(tmp_path):
     with pytest.raises(GalaxyError, match="Store linear flux as FITS"):
         read_rgb(save(tmp_path / "g.tif", GALAXY.flux[..., 1]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["Sérsic", "Se\u0301rsic", "Sérsic\0"], ("Sérsic",)),
+        (["Edge-on", "edge on", "EDGE_ON", "Edge-on.", "Edge-on"], ("Edge-on",)),
+        (["Sb", "SB", "SABc", "Sabc", "cD", "cd", "S0-", "S0"], ("S0", "S0-", "SABc", "SB", "Sabc", "Sb", "cD", "cd")),
+        (["spiral Sb", "spiral SB", "Spiral Sb", "spiral Sb"], ("spiral SB", "spiral Sb")),
+        (["type -1", "type 1"], ("type -1", "type 1")),
+        (["-9999", "-99.0", "", "NaN", "--", "-1", "3"], ("-1", "3")),
+        (["None", "NA"], ("NA", "None")),
+    ],
+)
+def test_spellings_of_a_word_are_one_class_but_codes_keep_their_case(labels, classes, tmp_path):
+    (tmp_path / "c.csv").write_text("id,label\n" + "".join(f"{n},{x}\n" for n, x in enumerate(labels)), "utf-8")
+    assert open_source(tmp_path / "c.csv").classes == classes
+
+
+def test_a_survey_id_serves_only_where_there_are_no_file_names(tmp_path):
+    (tmp_path / "c.csv").write_text("specObjID,file\n0,a.png\n0,b.png\n")
+    assert list(open_source(tmp_path / "c.csv").table.index) == ["a", "b"]
+    (tmp_path / "c.csv").write_text("dr8objid,specObjID\n0,7\n0,8\n")
+    assert list(open_source(tmp_path / "c.csv").table.index) == ["7", "8"]
+
+
+def test_file_names_that_look_like_floats_come_back_from_a_split(tmp_path):
+    for name in ("150.0", "150", "1.2e5", "copy "):
+        save(tmp_path / f"{name}.png")
+    ids = open_source(tmp_path).table.index
+    write_split(pd.Series("train", ids), tmp_path / "split.csv")
+    assert list(read_split(tmp_path / "split.csv", ids).index) == list(ids)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_that_is_not_utf8_is_named(tmp_path):
+    save(tmp_path / os.fsdecode(b"S\xe9rsic.png"))
+    with pytest.raises(FusionError, match=r"xe9rsic.* is not UTF-8"):
+        open_source(tmp_path)
+
+
+@pytest.mark.parametrize("scale", [1, 16])
+def test_16_bits_that_hold_8_or_12_are_refused_and_not_shown_as_black(scale, tmp_path):
+    with pytest.raises(GalaxyError, match="shows as black"):
+        read_rgb(save(tmp_path / "g.png", GALAXY.rgb()[..., 1].astype(np.uint16) * scale))
