@@ -14,8 +14,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/fusion demo
 
+# A process a core, each with one thread and whole files, so that a file's fixtures are made once.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
