@@ -1,10 +1,12 @@
 """Random transforms for training, through albumentations."""
 
 import os
+import random
 from collections.abc import Sequence
 from typing import Any
 
 import cv2
+import numpy as np
 
 from fusion.data.arrays import ByteArray
 from fusion.features.readout import ReadOut
@@ -26,7 +28,8 @@ class Seeded:
         self.transform = albumentations.Compose(list(transforms))
 
     def __call__(self, plate: ByteArray, seed: int) -> ByteArray:
-        self.transform.set_random_seed(seed)
+        # Not set_random_seed, which gives each transform the same draws, so that two flips would always go together.
+        self.transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
         return self.transform(image=plate)["image"]
 
 

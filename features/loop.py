@@ -123,6 +123,9 @@ def _restore(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> 
     best = groups.pop("best")
     state = {int(index): moments for index, moments in groups.items()}
     optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
+    # A fused optimiser takes its moments to lie in memory as their weights do, and the file holds them in row order.
+    for weight, moments in optimiser.state.items():
+        moments |= {name: torch.empty_like(weight).copy_(value) for name, value in moments.items() if value.ndim}
     return best, history
 
 
