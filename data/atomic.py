@@ -1,8 +1,10 @@
 """Files that appear whole or not at all, and sets of them that change together."""
 
 import os
+import re
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +14,24 @@ from uuid import uuid4
 from fusion.data.errors import FusionError, is_full_disk
 from fusion.data.moves import JOURNAL, UNFINISHED, finish_moves, move_all, remove, sync, sync_names
 from fusion.data.progress import note
+
+# A writer that holds no lock signs its file. It may still be at work, unless the file has lain this long.
+_SIGNED = re.compile(rf"\.[0-9a-f]{{8}}{re.escape(UNFINISHED)}$")
+SECONDS_UNTIL_ABANDONED = 24 * 3600
+
+
+def _discard(path: Path) -> None:
+    # Failing to tidy up must not hide the error that called for it. `sweep` tries again.
+    with suppress(OSError):
+        remove(path)
+
+
+def sweep(folder: Path) -> None:
+    """Delete what killed writers left in a folder, which the caller has locked."""
+    for left in list(folder.glob(f".*{UNFINISHED}")):
+        with suppress(OSError):
+            if not _SIGNED.search(left.name) or time.time() - left.lstat().st_mtime > SECONDS_UNTIL_ABANDONED:
+                remove(left)
 
 
 @dataclass
@@ -41,7 +61,7 @@ class _Changes:
         for message in self.notes:
             note(message)
         for path in old.values():
-            remove(path)
+            _discard(path)
 
 
 _root: ContextVar[Path | None] = ContextVar("root", default=None)
@@ -85,7 +105,7 @@ def _applying(root: Path | None) -> Iterator[_Changes]:
         # Once they are in the journal, the next command puts the files in place.
         if root is None or not (root / JOURNAL).exists():
             for partial in changes.written.values():
-                remove(partial)
+                _discard(partial)
 
 
 @contextmanager
@@ -146,4 +166,4 @@ def atomic_path(path: Path) -> Iterator[Path]:
             changes.written[target] = partial
         finally:
             if target not in changes.written:
-                remove(partial)
+                _discard(partial)

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fusion.data.atomic import atomic_path as atomic_path
+from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 
 FORMAT_VERSION = 2

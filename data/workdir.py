@@ -11,28 +11,18 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from fusion.data.atomic import journalled, move_away
+from fusion.data import layout
+from fusion.data.atomic import journalled, move_away, sweep
 from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.moves import UNFINISHED, remove
+from fusion.data.keys import fill_keys
+from fusion.data.layout import ABLATION_OUTPUTS as ABLATION_OUTPUTS
+from fusion.data.layout import DEFAULT_WORKDIR as DEFAULT_WORKDIR
+from fusion.data.layout import MODEL_OUTPUTS as MODEL_OUTPUTS
+from fusion.data.layout import RESULT_SECTIONS as RESULT_SECTIONS
 from fusion.data.progress import note
 from fusion.data.sources import Source, open_source
 from fusion.data.stores import FORMAT_VERSION, read_json, read_parquet, write_json
 
-DEFAULT_WORKDIR = "fusion-run"
-RESULT_SECTIONS = ("scores", "uncertainty", "sample", "galaxies", "methods")
-# A model, then everything that was concluded from it.
-MODEL_OUTPUTS = (
-    *("model", "metrics.json", "audit.json"),
-    *("uncertainty.parquet", "uncertainty.json", "uncertainty.zarr", "label-next.csv"),
-    *(f"figures/{section}" for section in (*RESULT_SECTIONS, "audit")),
-    "report.html",
-)
-ABLATION_OUTPUTS = ("ablation.json", "figures/ablation")
-OUTPUTS = (
-    *("features.zarr", "morphometry.parquet", "colours.parquet", "backbone"),
-    *("split.csv", "split.json", "split-leak-free.csv", "run.json", "study", *MODEL_OUTPUTS, *ABLATION_OUTPUTS),
-)
-DEMO_CATALOGUE = Path("simulated", "catalogue.csv")
 LANDMARKS = 16
 
 
@@ -64,7 +54,7 @@ class Workdir:
     @property
     def cache(self) -> Path:
         """Per-galaxy results of every step, by content."""
-        return self / "cache.sqlite"
+        return self / layout.CACHE
 
     def require(self, name: str, command: str) -> Path:
         """Return the path of a file that an earlier step must have written."""
@@ -75,23 +65,28 @@ class Workdir:
     @property
     def demo_source(self) -> Path:
         """The folder of the demo's galaxies. A job on them makes way for one on any other source."""
-        return self.path / DEMO_CATALOGUE.parent
+        return self.path / layout.DEMO_CATALOGUE.parent
 
     def set_aside(self, what: str, *names: str) -> None:
         """Move those of the named files that exist to a new folder under ``earlier``, so that nothing is lost."""
         if present := [name for name in names if (self / name).exists()]:
-            kept = next(path for n in itertools.count(1) if not (path := self / "earlier" / f"{what}-{n}").exists())
+            places = (self / layout.EARLIER / f"{what}-{number}" for number in itertools.count(1))
+            kept = next(place for place in places if not place.exists())
             move_away({self / name: kept / name for name in present}, f"The earlier {what} is kept in {kept}.")
 
+    @property
+    def _record(self) -> Path:
+        return self / layout.SOURCE_RECORD
+
     def _remembered(self) -> Path:
-        record = read_json(self / "source.json")
+        record = read_json(self._record)
         # A source that was moved or copied together with the work folder is the one that is meant.
         relative = Path(os.path.normpath(self.path.resolve() / record["relative_source"]))
         absolute = Path(record["source"])
         return relative if relative.exists() and relative.resolve() != absolute.resolve() else absolute
 
     def _holds_work(self) -> bool:
-        return (self / "source.json").exists() and any((self / name).exists() for name in OUTPUTS)
+        return self._record.exists() and any((self / name).exists() for name in layout.OUTPUTS)
 
     def _recognises(self, source: Source, record: dict[str, Any]) -> bool:
         """Tell whether a source holds the galaxies that this folder's work was done on, under the same ids."""
@@ -99,9 +94,9 @@ class Workdir:
             # Format 1 has none. It knows a source by its place beside the folder, or by its stores' images.
             if self._remembered().exists():
                 return True
-            if (self / "morphometry.parquet").exists():
-                return read_parquet(self / "morphometry.parquet")[1]["image_digest"] == source.image_digest
-            attributes = self / "features.zarr/.zattrs"
+            if (self / layout.MORPHOMETRY_TABLE).exists():
+                return read_parquet(self / layout.MORPHOMETRY_TABLE)[1]["image_digest"] == source.image_digest
+            attributes = self / layout.FEATURES / ".zattrs"
             return not attributes.exists() or read_json(attributes)["image_digest"] == source.image_digest
         agreeing = [
             not any(marks)
@@ -118,10 +113,10 @@ class Workdir:
         """
         if not self._holds_work():
             return
-        record, remembered = read_json(self / "source.json"), self._remembered()
-        if Path(record["relative_source"]) == DEMO_CATALOGUE:
-            if path.resolve() != (self.path / DEMO_CATALOGUE).resolve():
-                self.set_aside("demo", *OUTPUTS)
+        record, remembered = read_json(self._record), self._remembered()
+        if Path(record["relative_source"]) == layout.DEMO_CATALOGUE:
+            if path.resolve() != (self.path / layout.DEMO_CATALOGUE).resolve():
+                self.set_aside("demo", *layout.OUTPUTS)
         elif remembered.exists() and remembered.resolve() != path.resolve():
             raise FusionError(
                 f"{self.path} holds work on {remembered}, not {path}. Choose another folder with --workdir."
@@ -134,17 +129,18 @@ class Workdir:
 
     def column_names(self, source: str | Path) -> dict[str, str]:
         """Return the columns that were named for a source, if it is this folder's or can only be that one, moved."""
-        if not (self / "source.json").exists():
+        if not self._record.exists():
             return {}
         remembered = self._remembered()
         moved = not remembered.exists() and self._holds_work()
         ours = moved or remembered.resolve() == Path(source).resolve()
-        return read_json(self / "source.json").get("column_names", {}) if ours else {}
+        return read_json(self._record).get("column_names", {}) if ours else {}
 
     def bind(self, source: str | Path | Source) -> Source:
         """Open a source and remember it as this folder's."""
         opened = source if isinstance(source, Source) else open_source(source, self.column_names(source))
         self.refuse_another(opened.path, opened)
+        fill_keys(opened.cutouts, self.cache)
         record = {
             "format_version": FORMAT_VERSION,
             "source": str(opened.path),
@@ -152,13 +148,13 @@ class Workdir:
             "column_names": dict(opened.column_names),
             "landmarks": _landmarks(opened),
         }
-        if not (self / "source.json").exists() or read_json(self / "source.json") != record:
-            write_json(record, self / "source.json")
+        if not self._record.exists() or read_json(self._record) != record:
+            write_json(record, self._record)
         return opened
 
     def source(self) -> Source:
         """Open the remembered source as it is now."""
-        if not (self / "source.json").exists():
+        if not self._record.exists():
             raise FusionError(f"{self.path} holds no work yet. Run `fusion extract-features SOURCE` first.")
         remembered = self._remembered()
         if not remembered.exists():
@@ -166,7 +162,9 @@ class Workdir:
                 f"{remembered}, the source of {self.path}, is gone. "
                 "If it moved, run `fusion extract-features` on its new place; nothing is computed twice."
             )
-        return open_source(remembered, self.column_names(remembered))
+        opened = open_source(remembered, self.column_names(remembered))
+        fill_keys(opened.cutouts, self.cache)
+        return opened
 
 
 @contextmanager
@@ -180,7 +178,7 @@ def open_workdir(path: str | Path, *, create: bool = True) -> Iterator[Workdir]:
             f"{path}: no such work folder. Run `fusion extract-features SOURCE` first, or pass --workdir."
         )
     workdir.path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(workdir.path.resolve() / ".lock", is_singleton=True)
+    lock = FileLock(workdir.path.resolve() / layout.LOCK, is_singleton=True)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -189,9 +187,9 @@ def open_workdir(path: str | Path, *, create: bool = True) -> Iterator[Workdir]:
     try:
         with journalled(workdir.path):
             if lock.lock_counter == 1:
-                for folder in (workdir.path, workdir / "figures"):
-                    for left in list(folder.glob(f".*{UNFINISHED}")):
-                        remove(left)
+                studied = (workdir / layout.STUDY).glob("**/")
+                for folder in (workdir.path, workdir / layout.FIGURES, workdir / layout.PANELS, *studied):
+                    sweep(folder)
             yield workdir
     finally:
         lock.release()

@@ -1,24 +1,34 @@
 """The whole job in one call, on a user's galaxies or on simulated ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import fusion
+from fusion.data import layout
+from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
+from fusion.data.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
+from fusion.data.photometry import rematch_colours
 from fusion.data.progress import note
 from fusion.data.sources import Source
-from fusion.data.stores import FORMAT_VERSION, atomic_path, digest, file_digest, read_json, read_parquet, write_json
-from fusion.data.workdir import DEFAULT_WORKDIR, DEMO_CATALOGUE, RESULT_SECTIONS, Workdir, open_workdir
+from fusion.data.stores import FORMAT_VERSION, digest, file_digest, read_json, read_parquet, write_json
+from fusion.data.workdir import Workdir, open_workdir
 from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.model.saved import MODEL_RECORD, WEIGHTS
 
 DEMO_GALAXIES = 400
 # Simulated classes are told apart without fail, which would leave the report no errors to show.
 DEMO_MISLABELLED = 0.12
-FEATURES, MORPHOMETRY, COLOURS = "features.zarr/.zattrs", "morphometry.parquet", "colours.parquet"
-MODEL = ("model/model.json", "model/weights.safetensors", "metrics.json")
+FEATURES, MORPHOMETRY, COLOURS = f"{layout.FEATURES}/.zattrs", layout.MORPHOMETRY_TABLE, layout.COLOURS_TABLE
+TRAINED = (layout.SPLIT, f"{layout.MODEL}/{MODEL_RECORD}", f"{layout.MODEL}/{WEIGHTS}", layout.METRICS)
+AUDITED = (layout.AUDIT, f"{layout.FIGURES}/audit/{layout.SECTION_RECORD}")
+CONCLUDED = (
+    *(layout.UNCERTAINTY_TABLE, layout.UNCERTAINTY_SUMMARY, f"{layout.UNCERTAINTY_PASSES}/.zattrs", layout.LABEL_NEXT),
+    *(f"{layout.FIGURES}/{name}/{layout.SECTION_RECORD}" for name in layout.RESULT_SECTIONS),
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,8 @@ class _Steps:
         self.folder = folder
         self.results: dict[str, Any] = {}
         self.skipped: list[str] = []
-        self.done = read_json(folder / "run.json")["steps"] if (folder / "run.json").exists() else {}
+        self.record = folder / layout.RUN_RECORD
+        self.done = read_json(self.record)["steps"] if self.record.exists() else {}
 
     def state(self, names: Sequence[str]) -> list[str | None]:
         return [file_digest(self.folder / name) if (self.folder / name).exists() else None for name in names]
@@ -54,7 +65,7 @@ class _Steps:
             return
         self.results[name] = step()
         self.done[name] = key()
-        write_json({"steps": self.done}, self.folder / "run.json")
+        write_json({"steps": self.done}, self.record)
 
 
 def run(
@@ -62,6 +73,8 @@ def run(
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     photometry: str | Path | None = None,
+    photometry_columns: Mapping[str, str] | None = None,
+    sdss: bool = False,
     backbone: str | Path = DEFAULT_BACKBONE,
     pooling: str | None = None,
     precision: str = "auto",
@@ -72,7 +85,7 @@ def run(
     """Extract features, measure morphometry, add colours, train, audit and estimate uncertainty.
 
     A step whose inputs and settings are unchanged is skipped. Morphometry and colours keep the settings they were
-    last given in this folder.
+    last given in this folder. ``photometry_columns`` names the table's columns by role; ``sdss`` asks SkyServer.
     """
     from fusion.data.splits import SMALLEST_CLASS, class_codes, require_class_sizes
     from fusion.morphometry.settings import MorphometrySettings
@@ -86,16 +99,15 @@ def run(
         )
         galaxies, images = opened.galaxies(), opened.image_digest
         catalogue = opened.table_digest(*opened.table.columns)
-
-        def stored(name: str, key: str) -> dict[str, Any]:
-            return read_parquet(folder / name)[1][key] if (folder / name).exists() else {}
-
-        if photometry is not None:
-            if not Path(photometry).is_file():
-                raise FusionError(f"{photometry}: no such file.")
-            matching = stored(COLOURS, "settings")
-            inputs = catalogue, file_digest(Path(photometry))
-            step("colours", inputs, [COLOURS], lambda: fusion.add_colours(opened, photometry, workdir, **matching))
+        if photometry is not None and not Path(photometry).is_file():
+            raise FusionError(f"{photometry}: no such file.")
+        if sdss or photometry is not None:
+            step(
+                "colours",
+                (catalogue, sdss, photometry and file_digest(Path(photometry)), photometry_columns or None),
+                [COLOURS],
+                lambda: rematch_colours(opened, photometry, workdir, photometry_columns, sdss=sdss),
+            )
         options: dict[str, Any] = {"pooling": pooling, "precision": precision, "views": views}
         step(
             "extract-features",
@@ -103,7 +115,8 @@ def run(
             [FEATURES],
             lambda: fusion.extract_features(opened, workdir, backbone=backbone, **options),
         )
-        settings = MorphometrySettings(**stored(MORPHOMETRY, "settings"))
+        stored = read_parquet(folder / MORPHOMETRY)[1]["settings"] if (folder / MORPHOMETRY).exists() else {}
+        settings = MorphometrySettings(**stored)
         companions = [path for each in galaxies for path in (each.weight, each.mask, each.segmap, each.psf) if path]
         step(
             "morphometry",
@@ -112,21 +125,14 @@ def run(
             lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
         )
         joined = images, catalogue, step.state([FEATURES, MORPHOMETRY, COLOURS])
-        step("train", (joined, cv, seed), ["split.csv", *MODEL], lambda: fusion.train(workdir, cv=cv, seed=seed))
-        trained = joined, step.state(["split.csv", *MODEL])
-        step(
-            "audit-leakage",
-            trained,
-            ["audit.json", "figures/audit/.section.json"],
-            lambda: fusion.audit_leakage(workdir),
-        )
-        outputs = ["uncertainty.parquet", "uncertainty.json", "uncertainty.zarr/.zattrs", "label-next.csv"]
-        outputs += [f"figures/{name}/.section.json" for name in RESULT_SECTIONS]
-        if not (folder / "report.html").exists():
+        step("train", (joined, cv, seed), TRAINED, lambda: fusion.train(workdir, cv=cv, seed=seed))
+        trained = joined, step.state(TRAINED)
+        step("audit-leakage", trained, AUDITED, lambda: fusion.audit_leakage(workdir))
+        if not (folder / layout.REPORT).exists():
             step.done.pop("uncertainty", None)
-        step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir))
-        metrics, audit = read_json(folder / "metrics.json"), read_json(folder / "audit.json")
-    return Run(step.results, step.skipped, metrics, audit, folder / "report.html")
+        step("uncertainty", trained, CONCLUDED, lambda: fusion.estimate_uncertainty(workdir))
+        metrics, audit = read_json(folder / layout.METRICS), read_json(folder / layout.AUDIT)
+    return Run(step.results, step.skipped, metrics, audit, folder / layout.REPORT)
 
 
 def demo(
