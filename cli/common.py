@@ -83,8 +83,10 @@ def column_names(given: list[str] | None, option: str = "--column") -> dict[str,
     return names
 
 
-def photometry_names(photometry: Path | None, given: list[str] | None) -> dict[str, str]:
-    """Return by role the columns that --photometry-column names."""
+def photometry_names(photometry: Path | None, given: list[str] | None, sdss: bool = False) -> dict[str, str]:
+    """Return by role the columns that --photometry-column names, refusing options that do not go together."""
+    if sdss and photometry:
+        raise typer.BadParameter("give either --photometry TABLE or --sdss, not both")
     if given and photometry is None:
         raise typer.BadParameter("it needs --photometry TABLE", param_hint="--photometry-column")
     return column_names(given, "--photometry-column")

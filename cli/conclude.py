@@ -194,9 +194,8 @@ def predict(
     from fusion.data.tables import check_output
     from fusion.data.workdir import Workdir
 
-    if sdss and photometry:
-        raise typer.BadParameter("give --photometry TABLE or --sdss, not both")
-    opened, names = named_source(source, column, workdir), photometry_names(photometry, photometry_column)
+    names, frequencies = photometry_names(photometry, photometry_column, sdss), _frequencies(frequency)
+    opened = named_source(source, column, workdir)
     check_output(out, keep=[photometry] if photometry else [])
     magnitudes = read_photometry(photometry, names) if photometry and names else photometry
     if sdss:
@@ -213,7 +212,7 @@ def predict(
             passes=passes,
             coverage=coverage,
             by_class=by_class,
-            frequencies=_frequencies(frequency),
+            frequencies=frequencies,
             seed=seed,
         )
     failed = table[table["failure"] != ""]
@@ -222,5 +221,9 @@ def predict(
     typer.echo(
         f"  {table['unlike_training'].sum():,} are unlike its training set, and get no confidence (unlike_training)."
     )
+    if cautioned := (table["framing"] != "").sum():
+        typer.echo(f"  {cautioned:,} may not fit the part of the cutout that is read (framing).")
+    if photometry or sdss:
+        typer.echo(f"  {table['g_r'].count():,} have g−r, and {table['abs_mag_r'].count():,} Mr.")
     words.say_marks(table.attrs)
     say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")

@@ -149,15 +149,16 @@ def colours(
     photometry_column: PhotometryColumnOption = None,
 ) -> None:
     """Add g−r, u−r and Mr from a table of photometry, or from SDSS."""
-    if sdss == (photometry is not None):
+    if not (sdss or photometry):
         raise typer.BadParameter("give either --photometry TABLE or --sdss")
+    names = photometry_names(photometry, photometry_column, sdss)
     done = fusion.add_colours(
         named_source(source, column),
         photometry,
         workdir,
         match=match,
         radius_arcsec=radius,
-        column_names=photometry_names(photometry, photometry_column),
+        column_names=names,
         sdss=sdss,
     )
     words.say_colours(done, workdir)

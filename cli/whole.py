@@ -19,6 +19,7 @@ from fusion.cli.common import (
     PoolingOption,
     PrecisionOption,
     SchedulerOption,
+    SdssOption,
     SeedOption,
     SourceArgument,
     ViewsOption,
@@ -62,6 +63,7 @@ def run(
     source: SourceArgument,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     photometry: PhotometryOption = None,
+    sdss: SdssOption = False,
     backbone: BackboneOption = DEFAULT_BACKBONE,
     pooling: PoolingOption = None,
     precision: PrecisionOption = "auto",
@@ -73,17 +75,14 @@ def run(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Run the whole job on your galaxies, skipping what is unchanged."""
-    opened, names = named_source(source, column), photometry_names(photometry, photometry_column)
-    if photometry and names:
-        from fusion.data.photometry import rematch_colours
-
-        # The names are stored with the colours, which is where the job takes its settings from.
-        rematch_colours(opened, photometry, workdir, names)
+    names = photometry_names(photometry, photometry_column, sdss)
     with fusion.on_cluster(scheduler):
         done = fusion.run(
-            opened,
+            named_source(source, column),
             workdir,
             photometry=photometry,
+            photometry_columns=names,
+            sdss=sdss,
             backbone=backbone,
             pooling=pooling,
             precision=precision,

@@ -73,7 +73,10 @@ def say_colours(colours: "Colours", workdir: Path) -> None:
     echo(f"Colours: matched {colours.matched:,} of {len(colours.table):,} galaxies {how}, in {path}.")
     echo(f"  g−r for {known['g_r']:,}, u−r for {known['u_r']:,}, Mr for {known['abs_mag_r']:,}.")
     if not known["abs_mag_r"]:
-        echo("  Mr needs a redshift. A column named 'z' may be a band, so it is used only with --column redshift=z.")
+        echo(
+            "  Mr needs a redshift. A column named 'z' may be a band, so it is used only if you name it, "
+            "with --column redshift=z or --photometry-column redshift=z."
+        )
     echo(
         f"  Magnitudes: {used['magnitude_type']} ({', '.join(used['columns'].values())}); "
         f"extinction: {used['extinction']}; K-correction: {used['k_correction']}; cosmology: {used['cosmology']}."

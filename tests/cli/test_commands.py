@@ -3,12 +3,15 @@ import io
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from PIL import Image
+
+import fusion
 
 ALL_STEPS = "colours, extract-features, morphometry, train, audit-leakage, uncertainty"
 
@@ -70,6 +73,7 @@ def test_the_demo_says_it_is_simulated_and_makes_way_for_real_work(command, back
         (["split", ".", "--column", "ra=a", "--column", "ra=b"], 2, "named twice"),
         (["colours", "."], 2, "either --photometry TABLE or --sdss"),
         (["run", ".", "--photometry-column", "r=R"], 2, "needs --photometry"),
+        (["run", ".", "--photometry", "p.csv", "--sdss"], 2, "not both"),
         (["audit-leakage", "--column", "id=a"], 2, "needs --source"),
     ],
 )
@@ -102,6 +106,35 @@ def test_a_fault_ends_with_one_line(fault, status, message, command, monkeypatch
     monkeypatch.setattr("fusion.data.sample.make_split", fail)
     code, out, err = command("split", ".")
     assert (code, out, message in err, len(err.splitlines())) == (status, "", True, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "function"),
+    [
+        (["extract-features"], "extract_features"),
+        (["morphometry"], "measure_morphometry"),
+        (["run"], "run"),
+        (["predict", "--out", "p.csv"], "predict"),
+        (["study"], "run_study"),
+        (["predict-votes", "--out", "p.csv"], "predict_votes"),
+    ],
+)
+def test_the_work_is_done_inside_the_cluster_that_is_named(arguments, function, command, monkeypatch):
+    inside = []
+
+    @contextmanager
+    def on_cluster(address):
+        inside.append(address)
+        yield
+        inside.clear()
+
+    def work(*_, **__):
+        raise fusion.FusionError(f"on {inside}")
+
+    # The package's exports are lazy, so these are set beside them and removed again.
+    monkeypatch.setitem(vars(fusion), "on_cluster", on_cluster)
+    monkeypatch.setitem(vars(fusion), function, work)
+    assert command(*arguments, ".", "--scheduler", "mine")[2] == "error: on ['mine']\n"
 
 
 def test_results_print_in_an_encoding_that_lacks_their_signs(command, survey, monkeypatch):

@@ -118,3 +118,17 @@ def test_without_astroquery_the_error_says_what_to_install(command, monkeypatch)
     monkeypatch.setitem(sys.modules, "astroquery", None)
     status, _, err = command("colours", "c.csv", "--sdss")
     assert (status, "pip install astroquery" in err) == (1, True)
+
+
+def test_run_and_predict_share_the_answers(command, skyserver, job, survey, backbone, monkeypatch):
+    theirs = pd.read_csv(survey[1]).rename(
+        columns=lambda name: re.sub(r"^(?:\w+_)?([ugr])(?:mag)?$", r"dered_\1", name)
+    )
+    monkeypatch.setitem(globals(), "DETECTIONS", theirs.assign(objID=[f"n{row}" for row in theirs.index], mode=1))
+    monkeypatch.setattr(sdss, "BATCH", 500)
+    before = pd.read_parquet(job / "colours.parquet")["g_r"]
+    assert command("run", survey[0], "--sdss", "--backbone", backbone, "-w", job)[0] == 0
+    assert command("predict", survey[0], "--sdss", "--out", "p.parquet", "-w", job)[0] == 0
+    assert (len(skyserver.uploads), before.count() > 100) == (1, True)
+    for path in (job / "colours.parquet", "p.parquet"):
+        np.testing.assert_allclose(pd.read_parquet(path)["g_r"], before)
