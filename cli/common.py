@@ -61,7 +61,7 @@ PoolingOption = Annotated[
 PrecisionOption = Annotated[
     Literal["auto", "fp32", "bf16", "int8"], typer.Option(help="auto is the fastest that agrees with fp32 here.")
 ]
-ViewsOption = Annotated[int, typer.Option(min=1, max=8, help="Average over this many flips and quarter turns.")]
+ViewsOption = Annotated[int, typer.Option(min=1, max=16, help="Average over this many turns, flips and zooms.")]
 
 
 def protocol(stratified: bool, permutation: bool) -> str | None:

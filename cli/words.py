@@ -1,5 +1,6 @@
 """What the commands print about their results."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,8 @@ def say_features(done: "Extraction", workdir: Path) -> None:
             f"{done.computed:,} computed, {count - done.computed:,} from the cache"
         )
     echo(f"Features: {count:,} galaxies × {width} in {workdir / layout.FEATURES} ({how}).")
+    for caution, galaxies in Counter(about.get("cautions", {}).values()).most_common():
+        echo(f"  {galaxies:,} with the caution: {caution} (listed in the attribute 'cautions').")
     say_failures(done.failures, "the attribute 'failures'")
 
 

@@ -18,7 +18,7 @@ from fusion.data.fits import holds_table
 from fusion.data.folders import list_folder, named_files
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import image_stem, is_fits
-from fusion.data.labels import LABEL_NAMES, NO_LABEL, class_order, read_labels  # noqa: F401
+from fusion.data.labels import LABEL_NAMES, class_order, read_labels
 from fusion.data.limits import check_hdf5
 from fusion.data.stores import digest
 from fusion.data.tables import read_table

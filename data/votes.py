@@ -2,20 +2,22 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fusion.data import columns, sky
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.errors import FusionError, examples, require_range
+from fusion.data.images import image_stem
+from fusion.data.labels import LABEL_NAMES, read_labels
 from fusion.data.matching import SAME_GALAXY_ARCSEC, directions
 from fusion.data.schemas import BUILT_IN, MAX_ANSWERS, Question, Schema, read_schema
-from fusion.data.sources import LABEL_NAMES, NO_LABEL, Source
+from fusion.data.sources import FILE_NAMES, Source
 from fusion.data.tables import read_table
 
-ID_NAMES = (*columns.ID_NAMES, "dr7objid", "dr8objid", "subject_id")
 # In Galaxy Zoo 2, total_votes counts answers to all questions, and so is not among these.
 CLASSIFIER_NAMES = ("total_classifications", "classifiers", "n_classifiers", "volunteers")
 # Endings of an answer's column, from the most to the least preferred.
@@ -64,9 +66,8 @@ def read_votes(
             f"{tree.columns[0]!r}; the columns are {examples(table.columns, 8)}. Describe your own with --schema FILE."
         )
     if not found:
-        labels = columns.texts(table, str(label_column))
+        labels = read_labels(table, label_column)
         rows = _rows(source, table, labels.to_frame())
-        labels = labels.mask(labels.str.lower().isin(NO_LABEL), "")
         return _from_labels(labels.iloc[rows].set_axis(rows.index), columns.origin(table))
     tree = Schema(tuple(question for question in tree.questions if question in found))
     counts, people, layout = _counts(table, tree, found, classifiers)
@@ -92,7 +93,7 @@ def _from_labels(labels: pd.Series, where: object) -> Votes:
 
 def _key(name: object) -> str:
     """Drop case, punctuation, Galaxy Zoo 2's numbering of tasks and answers, and the DECaLS campaign."""
-    return re.sub(r"^t\d\d_|_a\d\d(?=_)|-dr5|[\W_]", "", str(name).lower())
+    return re.sub(r"^t\d\d_|_a\d\d(?=_)|_dr5(?=_)|_", "", re.sub(r"\W", "_", str(name).lower()))
 
 
 def _answer_columns(table: pd.DataFrame, schema: Schema) -> dict[Question, list[str]]:
@@ -123,6 +124,26 @@ def _values(table: pd.DataFrame, names: list[str], highest: float = np.inf) -> F
     return values
 
 
+def _are_counts(values: FloatArray) -> bool:
+    """Tell counts, which weighting may have made uneven, from fractions. One stray row, such as a total, cannot."""
+    uneven = values[(values % 1).any(axis=1)]
+    return not len(uneven) or bool((uneven.max(axis=1) > 1 + ROUNDING).mean() > 0.5)
+
+
+def _incomplete(table: pd.DataFrame, schema: Schema, names: list[str], short: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return the rows with a blank answer that cannot stand for 0, because the question's others fall ``short``."""
+    blank = np.isnan(np.stack([columns.numbers(table, name) for name in names], axis=1))
+    answered = schema.totals((~blank).astype(float)) > 0
+    lost = blank & (schema.spread((answered & short).astype(float)) > 0)
+    if lost.any(axis=1).mean() > 0.5:
+        row, place = np.argwhere(lost)[0]
+        raise FusionError(
+            f"{columns.origin(table)}: column {names[place]!r}, row {row + 1} is blank, and the question's other "
+            "answers do not add up. Most rows are like it; fill them in."
+        )
+    return lost.any(axis=1)
+
+
 def _counts(
     table: pd.DataFrame, schema: Schema, found: dict[Question, list[str]], classifiers: int | None
 ) -> tuple[FloatArray, FloatArray, str]:
@@ -136,9 +157,12 @@ def _counts(
     present = {_key(column): column for column in table.columns}
     stated = [present.get(_key(f"{question.name}_total-votes")) for question in schema.questions]
     total = columns.find_column(table, CLASSIFIER_NAMES)
-    values, named_fractions = _values(table, names), [_key(name).endswith("fraction") for name in names]
-    if not any(named_fractions) and (values.max() > 1 + ROUNDING or not (values % 1).any()):
-        people = schema.totals(values).max(axis=1)
+    values, challenge = _values(table, names), re.fullmatch(r"class\d+", _key(names[0]))
+    if not (challenge or any(_key(name).endswith("fraction") for name in names)) and _are_counts(values):
+        sums = schema.totals(values)
+        asked = np.stack([_values(table, [name])[:, 0] if name else sums[:, n] for n, name in enumerate(stated)], 1)
+        values[_incomplete(table, schema, names, sums < asked - ROUNDING)] = 0
+        people = sums.max(axis=1)
         if total and all(question.after for question in schema.questions):
             people = np.maximum(people, _values(table, [total])[:, 0])
         return values, people, "counts"
@@ -147,7 +171,7 @@ def _counts(
     total = total or next(
         (name for name, q in zip(stated, schema.questions, strict=True) if name and not q.after), None
     )
-    if classifiers is None and re.fullmatch(r"class\d+", _key(names[0])):
+    if classifiers is None and challenge:
         classifiers = CHALLENGE_CLASSIFIERS
     if total is None and classifiers is None:
         raise FusionError(
@@ -169,6 +193,8 @@ def _counts(
                     f"questions that lead to it, or a column '{question.name}_total-votes'."
                 )
             shares[:, index] = sums[:, index]
+    short = (sums < 1 - ROUNDING) & (np.abs(sums - shares) > ROUNDING * shares)
+    fractions[_incomplete(table, schema, names, short)] = 0
     layout = f"fractions of {total!r}" if total else f"fractions of {classifiers} classifiers a galaxy"
     return fractions * schema.spread(shares) * people[:, None], people, layout
 
@@ -176,7 +202,12 @@ def _counts(
 def _rows(source: Source, table: pd.DataFrame, content: pd.DataFrame) -> pd.Series:
     """Return the table's row for each galaxy that has one: by id, or failing that by position."""
     ids, where = source.table.index, columns.origin(table)
-    candidates = dict.fromkeys(filter(None, (columns.find_column(table, [name]) for name in ID_NAMES)))
+    spellings = (source.column_names.get("id", ""), *columns.ALL_ID_NAMES)
+    candidates = list(filter(None, (columns.find_column(table, [name]) for name in spellings)))
+    if file := columns.find_column(table, [source.column_names.get("file", ""), *FILE_NAMES]):
+        # A source with no ids of its own goes by the stems of its files.
+        stems = [image_stem(PureWindowsPath(name).name) for name in columns.texts(table, file)]
+        table, candidates = table.assign(**{f"{file}, as stems": stems}), [*candidates, f"{file}, as stems"]
     column = max(candidates, key=lambda name: columns.texts(table, name).isin(ids).sum(), default=None)
     here, there = directions(source.table), sky.unit_vectors(*columns.positions(table))
     rows: IntArray = np.full(len(ids), -1)

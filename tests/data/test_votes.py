@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -26,6 +28,11 @@ def volunteers(schema, ids, seed=0, people=40):
     return pd.DataFrame(counts, pd.Index(ids, name="id"))
 
 
+def challenge(counts):
+    """Give the first question as the Galaxy Challenge does."""
+    return (counts.iloc[:, :3] / 40).set_axis(["Class1.1", "Class1.2", "Class1.3"], axis=1)
+
+
 def test_the_built_in_trees():
     assert (len(GZD5.questions), len(GZD5.columns), len(GZ2.questions), len(GZ2.columns)) == (10, 34, 11, 37)
 
@@ -45,6 +52,28 @@ def test_every_layout_gives_the_same_counts(source, seed, layout):
     votes = read_votes(source, table.sample(frac=1, random_state=0))
     np.testing.assert_allclose(votes.counts, true, atol=1e-9)
     assert set(votes.classifiers.round(6)) == {40}
+
+
+@pytest.mark.parametrize("layout", ["counts", "fractions"])
+def test_a_blank_answer_is_zero_only_if_the_others_add_up(source, layout):
+    ids = pd.Index(source.table.index[:3], name="id")
+    table = pd.DataFrame([[15, 25, 0], [np.nan, 25, 0], [15, 25, np.nan]], ids, GZD5.columns[:3])
+    table = challenge(table) if layout == "fractions" else table.assign(**{"smooth-or-featured_total-votes": 40})
+    counts = read_votes(source, table).counts
+    assert list(counts.index) == [ids[0], ids[2]]
+    np.testing.assert_allclose(counts, [[15, 25, 0]] * 2)
+
+
+def test_headers_in_words_and_rows_known_by_file_or_by_the_named_id(source):
+    true = volunteers(GZ2, source.table.index[:5])
+    table = true.iloc[:, :3].set_axis(
+        [f"T01 {GZ2.questions[0].name} A0{n} {name} Count" for n, name in enumerate(GZ2.questions[0].answers, 1)],
+        axis=1,
+    )
+    by_file = table.rename(index=lambda name: f"images\\{name}.jpg").rename_axis("file_loc")
+    named = replace(source, column_names={"id": "PGC"})
+    for votes in (read_votes(source, by_file), read_votes(named, table.rename_axis("PGC"))):
+        np.testing.assert_equal(votes.counts.to_numpy(), true.to_numpy()[:, :3])
 
 
 def test_own_schema_and_labels(source, tmp_path):
@@ -83,6 +112,9 @@ def test_a_bad_schema_is_named(text, cause, tmp_path):
         (lambda t: t.rename(index=lambda name: f"x{name}"), "no row matches"),
         (lambda t: pd.concat([t, t + 1]), "stand twice"),
         (lambda t: (t / 40).add_suffix("_fraction"), "--classifiers"),
+        (lambda t: challenge(t).pipe(lambda f: pd.concat([f, f.sum().to_frame("Total").T])), "not a fraction"),
+        (lambda t: pd.concat([t / 40, t[:1].set_axis(["Total"])]).assign(classifiers=40), "not a fraction"),
+        (lambda t: challenge(t).assign(**{"Class1.1": np.nan}), "'Class1.1', row 1 is blank"),
         (lambda t: t.add_prefix("q"), "no column holds votes"),
     ],
 )
