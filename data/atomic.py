@@ -20,7 +20,7 @@ _SIGNED = re.compile(rf"\.[0-9a-f]{{8}}{re.escape(UNFINISHED)}$")
 SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 
-def _discard(path: Path) -> None:
+def _tidy(path: Path) -> None:
     # Failing to tidy up must not hide the error that called for it. `sweep` tries again.
     with suppress(OSError):
         remove(path)
@@ -61,7 +61,7 @@ class _Changes:
         for message in self.notes:
             note(message)
         for path in old.values():
-            _discard(path)
+            _tidy(path)
 
 
 _root: ContextVar[Path | None] = ContextVar("root", default=None)
@@ -105,7 +105,7 @@ def _applying(root: Path | None) -> Iterator[_Changes]:
         # Once they are in the journal, the next command puts the files in place.
         if root is None or not (root / JOURNAL).exists():
             for partial in changes.written.values():
-                _discard(partial)
+                _tidy(partial)
 
 
 @contextmanager
@@ -139,6 +139,18 @@ def move_away(moves: Mapping[Path, Path], message: str) -> None:
         changes.notes.append(message)
 
 
+def discard(*paths: Path) -> None:
+    """Delete files and folders of the open work folder at once, so that none is ever seen half deleted."""
+    present = [path.absolute() for path in paths if os.path.lexists(path)]
+    moves = [(path, path.with_name(f".{path.name}.old{UNFINISHED}")) for path in present]
+    for _, hidden in moves:
+        remove(hidden)
+    if moves:
+        move_all(moves, _root.get())
+    for _, hidden in moves:
+        _tidy(hidden)
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, and move it to ``path`` once that has succeeded.
@@ -166,4 +178,4 @@ def atomic_path(path: Path) -> Iterator[Path]:
             changes.written[target] = partial
         finally:
             if target not in changes.written:
-                _discard(partial)
+                _tidy(partial)
