@@ -34,4 +34,6 @@ def open_cache(path: Path | None) -> Iterator[Cache]:
         with closing(sqlite3.connect(path or ":memory:", timeout=60)) as connection:
             yield Cache(connection)
     except sqlite3.Error as error:
+        if getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
+            raise FusionError(f"{path}: no room on the disk. Free some space and run the command again.") from error
         raise FusionError(f"{path}: {error}. This file is only a cache, and can be deleted if damaged.") from error

@@ -13,6 +13,8 @@ from importlib.metadata import version
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from joblib import Parallel, cpu_count, delayed
+
 from fusion.data.errors import FusionError
 from fusion.data.progress import note
 
@@ -56,6 +58,17 @@ def clustered() -> bool:
     return _client.get() is not None and not _on_worker.get()
 
 
+def on_worker() -> bool:
+    """Say whether this is a call that `run_all` sent to a cluster."""
+    return _on_worker.get()
+
+
+def slots(workers: int | None = None) -> int:
+    """Return how many calls `run_all` should be ready to run at once. A cluster may yet grow."""
+    client: Any = _client.get()
+    return max(sum(client.nthreads().values()), FEWEST_IN_FLIGHT) if clustered() else workers or cpu_count()
+
+
 def run_all(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -70,19 +83,30 @@ def run_all(
     then be absolute, and a call may be repeated if its worker dies. With ``prefer="processes"`` no two calls run in
     one process at once.
     """
-    if isinstance(items, Sized) and not len(items):
-        return
-    if clustered():
+    if not clustered():
+        yield from run_here(function, items, workers=workers, prefer=prefer)
+    elif not isinstance(items, Sized) or len(items):
         yield from _run_remotely(_client.get(), function, iter(items), alone=prefer == "processes")
-        return
-    from joblib import Parallel, cpu_count, delayed
 
+
+def run_here(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    *,
+    workers: int | None = None,
+    prefer: Preference = "threads",
+    ordered: bool = False,
+) -> Generator[Result, None, None]:
+    """Do as `run_all` does, but never on a cluster, and if ``ordered`` in the order of the items."""
     # A cluster's worker was given one core for each task, however many its machine has.
     jobs = 1 if _on_worker.get() else min(workers or cpu_count(), len(items) if isinstance(items, Sized) else 2**31)
-    if jobs == 1:
+    if jobs <= 1:
         yield from map(function, items)
         return
-    run = Parallel(jobs, prefer=prefer, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    # joblib replaces a process that has grown, as one does by importing torch. Nothing is lost, but it warns.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
+    order = "generator" if ordered else "generator_unordered"
+    run = Parallel(jobs, prefer=prefer, return_as=order, batch_size=1, max_nbytes=None)
     results = run(delayed(function)(item) for item in items)
     try:
         # Not `yield from`, which would close the generator before the warning below is silenced.
@@ -165,7 +189,8 @@ def _call(name: str, item: bytes, release: str, alone: bool) -> Any:
         _on_worker.reset(token)
 
 
-@lru_cache(maxsize=1)
+# Two, so that two commands sharing a cluster do not take turns at loading their models.
+@lru_cache(maxsize=2)
 def _fetch(name: str, release: str) -> Callable[[Any], Any]:
     from distributed import get_client
 

@@ -6,7 +6,7 @@ correlation then gives the pose of a candidate, and the pairs that pass are alig
 
 import cmath
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
 from fusion.data import copies_describe as describe
+from fusion.data.cluster import run_here
 from fusion.data.copies_align import Pose, best_turns, compare
-from fusion.data.fingerprint import SIDE, digest, thumbnail
+from fusion.data.copies_search import Indices, Neighbours, quantised
+from fusion.data.fingerprint import SIDE, Record, digest, is_blank, thumbnail
 
-__all__ = ["Copy", "find_copies"]
-
-Indices = NDArray[np.intp]
+__all__ = ["Copy", "find_copies", "through_equals"]
 
 _CANDIDATES = 6
 _MIN_SIMILARITY = 0.12
@@ -31,10 +31,11 @@ _MIN_EVIDENCE = 1.9
 _MAX_SHIFT = 0.1  # of the side; cutouts further apart are centred on neighbours, not on one galaxy
 _MAX_SHIFT_IF_CENTRED = 0.05  # when both have a source of their own in the middle, as a merger's two members do
 _CENTRED = 1.5  # thumbnail pixels
-_BLANK_RANGE = 2.5  # grey levels
 _SMALL_GROUP = 8
 _BATCH = 64
-_SEARCH_BLOCK = 2**22  # similarities held at once
+_PER_TASK = 512
+_FEWEST_TO_SHARE = 8000  # images; fewer are described sooner than other processes could start
+_WAVE_LEVELS = 127 * describe.HARMONICS**0.5  # so that the largest possible part of a harmonic fits a byte
 
 
 class Copy(NamedTuple):
@@ -55,7 +56,7 @@ class Copy(NamedTuple):
     shift: float = 0.0
 
 
-def find_copies(first: Sequence[bytes], second: Sequence[bytes] | None = None) -> list[Copy]:
+def find_copies(first: Sequence[Record], second: Sequence[Record] | None = None) -> list[Copy]:
     """Return the pairs of fingerprints that show one galaxy: within `first` (i < j), or between the two sequences.
 
     The pairs are sorted. Among many copies of one galaxy they connect all the copies but do not list every pair, so
@@ -81,11 +82,28 @@ def find_copies(first: Sequence[bytes], second: Sequence[bytes] | None = None) -
     return sorted(copy._replace(second=copy.second - offset) for copy in copies)
 
 
-def _identical_sets(records: list[bytes], places: range) -> dict[bytes, list[int]]:
+def through_equals(first: Sequence[Record], second: Sequence[Record], within: Indices) -> list[tuple[int, int]]:
+    """Return the pairs between two sequences with no search, given those ``within`` the second, a row each.
+
+    Every image of the first must be in the second too. It is paired with its equals and with all their copies.
+    """
+    groups = DisjointSet(range(len(second)))
+    for i, j in within.tolist():
+        groups.merge(i, j)
+    equal = {digest(record): place for place, record in enumerate(second)}
+    members: dict[int, list[int]] = {}
+    for key, places in _identical_sets(first, range(len(first))).items():
+        members.setdefault(groups[equal[key]], []).extend(places)
+    return sorted(
+        pair for root, places in members.items() for pair in _pairs_between(places, sorted(groups.subset(root)))
+    )
+
+
+def _identical_sets(records: Sequence[Record], places: range) -> dict[bytes, list[int]]:
     """Return the places of each distinct image that is not blank."""
     sets: dict[bytes, list[int]] = {}
     for place in places:
-        if np.ptp(thumbnail(records[place])) > _BLANK_RANGE:
+        if not is_blank(records[place]):
             sets.setdefault(digest(records[place]), []).append(place)
     return sets
 
@@ -116,37 +134,48 @@ class _Match(NamedTuple):
     pose: Pose
 
 
+def _describe(records: list[Record]) -> tuple[list[list[complex]], NDArray[np.int8], NDArray[np.int8]]:
+    """Return each image's anchors, and for each anchor its harmonics and its descriptor, both cut down to bytes."""
+    anchors, waves, vectors = [], [], []
+    for start in range(0, len(records), _BATCH):
+        maps = []
+        for grey in map(thumbnail, records[start : start + _BATCH]):
+            anchors.append(describe.anchors(grey))
+            detail = describe.detail(grey, describe.footprint(grey))
+            maps += [describe.log_polar(detail, point) for point in anchors[-1]]
+        harmonics = describe.harmonics(np.stack(maps))
+        waves.append(np.rint(harmonics.view(np.float32) * _WAVE_LEVELS).astype(np.int8))
+        vectors.append(quantised(describe.descriptors(harmonics)))
+    return anchors, np.concatenate(waves), np.concatenate(vectors)
+
+
 class _Search:
     """A search among distinct images, or between those before `boundary` and the rest.
 
     An image has a *view* for each point that could be its galaxy's centre. Views are stored in image order.
     """
 
-    def __init__(self, records: list[bytes], boundary: int | None) -> None:
+    def __init__(self, records: list[Record], boundary: int | None) -> None:
         self.records = records
         self.boundary = boundary
         self.groups = DisjointSet(range(len(records)))
         self.matches: dict[tuple[int, int], _Match] = {}
-        self.tried: set[tuple[int, int]] = set()
+        self.tried = np.empty(0, np.int64)
 
-        anchors = [describe.anchors(thumbnail(record)) for record in records]
+        # These two are the largest arrays, and a bytearray grows without being copied.
+        anchors, waves, vectors = [], bytearray(), bytearray()
+        tasks = [records[start : start + _PER_TASK] for start in range(0, len(records), _PER_TASK)]
+        workers = 1 if len(records) < _FEWEST_TO_SHARE else None
+        for described in run_here(_describe, tasks, workers=workers, prefer="processes", ordered=True):
+            anchors += described[0]
+            waves += described[1].data
+            vectors += described[2].data
+        self.waves = np.frombuffer(waves, np.int8).reshape(-1, describe.RINGS, 2 * describe.HARMONICS)
+        self.neighbours = Neighbours(np.frombuffer(vectors, np.int8).reshape(-1, describe.DESCRIPTOR_LENGTH))
         # The frame's exact centre is listed as a last resort, whether or not a source lies there.
         self.centred = [any(0 < abs(point - describe.CENTRE) < _CENTRED for point in points) for points in anchors]
         self.anchor = [point for points in anchors for point in points]
         self.image = np.repeat(np.arange(len(records)), [len(points) for points in anchors])
-        # Real and imaginary parts in half precision, because this is the largest array.
-        self.waves = np.empty((len(self.image), describe.RINGS, 2 * describe.HARMONICS), np.float16)
-        self.vectors = np.empty((len(self.image), describe.DESCRIPTOR_LENGTH), np.float32)
-        for start in range(0, len(records), _BATCH):
-            maps = []
-            for record, points in zip(records[start : start + _BATCH], anchors[start : start + _BATCH], strict=True):
-                grey = thumbnail(record)
-                detail = describe.detail(grey, describe.footprint(grey))
-                maps += [describe.log_polar(detail, point) for point in points]
-            views = slice(*np.searchsorted(self.image, [start, start + _BATCH]))
-            waves = describe.harmonics(np.stack(maps))
-            self.waves[views] = waves.view(np.float32)
-            self.vectors[views] = describe.descriptors(waves)
 
     def run(self) -> list[_Match]:
         """Return the verified pairs.
@@ -171,41 +200,24 @@ class _Search:
         else:
             cut = int(np.searchsorted(self.image, self.boundary))
             sides = [(active[active < cut], slice(cut, count)), (active[active >= cut], slice(0, cut))]
-        pairs = {
-            (min(a, b), max(a, b)) for queries, targets in sides for a, b in self._nearest(queries, targets, group)
-        }
-        pairs -= self.tried
-        self.tried |= pairs
-        return np.array(sorted(pairs), np.intp).reshape(-1, 2)
+        pairs = np.concatenate([self.neighbours.nearest(*side, group, _CANDIDATES, _MIN_SIMILARITY) for side in sides])
+        new = np.setdiff1d(pairs.min(axis=1) * count + pairs.max(axis=1), self.tried)
+        self.tried = np.concatenate([self.tried, new])
+        return np.column_stack(np.divmod(np.sort(new), count))
 
-    def _nearest(self, queries: Indices, targets: slice, group: Indices) -> Iterator[tuple[int, int]]:
-        split = describe.DESCRIPTOR_SPLIT
-        even, odd = self.vectors[targets, :split].T, self.vectors[targets, split:].T
-        most = min(_CANDIDATES, even.shape[1])
-        block = max(_BATCH, _SEARCH_BLOCK // even.shape[1])
-        for start in range(0, len(queries), block):
-            views = queries[start : start + block]
-            # The absolute value takes the better of the image and its mirror image.
-            similarity = self.vectors[views, split:] @ odd
-            np.abs(similarity, out=similarity)
-            similarity += self.vectors[views, :split] @ even
-            similarity[group[views, None] == group[targets]] = -1
-            rows = np.arange(len(views))
-            for _ in range(most):
-                best = similarity.argmax(axis=1)
-                close = similarity[rows, best] > _MIN_SIMILARITY
-                yield from zip(views[close].tolist(), (best[close] + targets.start).tolist(), strict=True)
-                similarity[rows, best] = -1
-
-    def _verify(self, pairs: Indices) -> None:
-        promising: list[tuple[float, int, int, complex, bool]] = []
+    def _promising(self, pairs: Indices) -> list[tuple[float, int, int, complex, bool]]:
+        promising = []
         for start in range(0, len(pairs), _BATCH):
             batch = pairs[start : start + _BATCH]
-            peaks, turns, flips = best_turns(*self.waves[batch.T].astype(np.float32).view(np.complex64))
+            peaks, turns, flips = best_turns(*(self.waves[batch.T] / np.float32(_WAVE_LEVELS)).view(np.complex64))
             for k in np.flatnonzero(peaks > _MIN_PEAK):
                 a, b = batch[k].tolist()
                 promising.append((float(peaks[k]), a, b, complex(turns[k]), bool(flips[k])))
+        return promising
 
+    def _verify(self, pairs: Indices) -> None:
+        tasks = [pairs[start : start + _PER_TASK] for start in range(0, len(pairs), _PER_TASK)]
+        promising = [entry for found in run_here(self._promising, tasks, ordered=True) for entry in found]
         for _, a, b, turn, flip in sorted(promising, key=lambda entry: -entry[0]):
             i, j = int(self.image[a]), int(self.image[b])
             if (i, j) in self.matches or (self.groups.connected(i, j) and self.groups.subset_size(i) > _SMALL_GROUP):

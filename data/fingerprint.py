@@ -10,11 +10,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from fusion.data.shelf import Shelved
+
+Record = bytes | Shelved
+
 FINGERPRINT_VERSION = 1
 SIDE = 96
 _DIGEST_BYTES = 16
 _HEADER_BYTES = 1 + _DIGEST_BYTES
 FINGERPRINT_BYTES = _HEADER_BYTES + SIDE * SIDE
+_BLANK_RANGE = 2.5  # grey levels
 
 # Bytes hold the square root of the grey level: averaged sky noise is finer than one level of the original.
 _GREY_OF_BYTE = (np.arange(256) ** 2 / 255).astype(np.float32)
@@ -38,21 +43,32 @@ def fingerprint(rgb: NDArray[np.uint8]) -> bytes:
     return bytes([FINGERPRINT_VERSION]) + hasher.digest()[:_DIGEST_BYTES] + stored.tobytes()
 
 
-def digest(record: bytes) -> bytes:
+def digest(record: Record) -> bytes:
     """Return the part of a fingerprint that is equal only for images with the same shape and pixels."""
-    _check(record)
-    return bytes(record[1:_HEADER_BYTES])
+    return _checked_head(record)[1:]
 
 
-def thumbnail(record: bytes) -> NDArray[np.float32]:
+def thumbnail(record: Record) -> NDArray[np.float32]:
     """Return a fingerprint's `SIDE`×`SIDE` picture, in grey levels from 0 to 255."""
-    _check(record)
-    return _GREY_OF_BYTE.take(np.frombuffer(record, np.uint8, offset=_HEADER_BYTES)).reshape(SIDE, SIDE)
+    return _GREY_OF_BYTE.take(_stored(record)).reshape(SIDE, SIDE)
 
 
-def _check(record: bytes) -> None:
-    if len(record) != FINGERPRINT_BYTES or record[0] != FINGERPRINT_VERSION:
+def is_blank(record: Record) -> bool:
+    """Tell whether a fingerprint's picture is too flat to show anything."""
+    stored = _stored(record)
+    return bool(_GREY_OF_BYTE[stored.max()] - _GREY_OF_BYTE[stored.min()] <= _BLANK_RANGE)
+
+
+def _stored(record: Record) -> NDArray[np.uint8]:
+    _checked_head(record)
+    return np.frombuffer(bytes(record), np.uint8, offset=_HEADER_BYTES)
+
+
+def _checked_head(record: Record) -> bytes:
+    head = bytes((record.head if isinstance(record, Shelved) else record)[:_HEADER_BYTES])
+    if len(record) != FINGERPRINT_BYTES or head[0] != FINGERPRINT_VERSION:
         raise ValueError(
             f"a fingerprint must be {FINGERPRINT_BYTES} bytes of version {FINGERPRINT_VERSION}, got {len(record)} bytes"
-            f" of version {record[0] if len(record) else 'none'}: it is damaged, or was written by a later release"
+            f" of version {head[0] if head else 'none'}: it is damaged, or was written by a later release"
         )
+    return head

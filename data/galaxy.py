@@ -2,15 +2,17 @@
 
 import hashlib
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from fusion.data.errors import GalaxyError
-from fusion.data.hdf5 import read_row
+from fusion.data.hdf5 import read_row, slab_rows
 from fusion.data.stores import file_digest
 
 MAX_FILE_BYTES = 2**31
@@ -34,6 +36,11 @@ class Galaxy:
     psf: Path | None = None
     array: NDArray[Any] | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def files(self) -> list[Path]:
+        """The image's file and its companions."""
+        return [path for path in (self.path, self.weight, self.mask, self.segmap, self.psf) if path]
+
     def stored_array(self) -> NDArray[Any] | None:
         """Return the pixels if they need no decoding, as in memory or in HDF5."""
         return read_row(self.path, self.row) if self.path is not None and self.row is not None else self.array
@@ -47,6 +54,35 @@ class Galaxy:
         if self.path is None:
             raise GalaxyError("the catalogue names no image file")
         return content_key(self.path)
+
+    @property
+    def known_key(self) -> str:
+        """The `image_key` if it has been worked out, or else ""."""
+        return self.__dict__.get("image_key", "")
+
+    def learn_key(self, key: str) -> None:
+        """Take an `image_key` that was worked out elsewhere, unless it is ""."""
+        if key:
+            self.__dict__["image_key"] = key
+
+
+def parcels(galaxies: Sequence[Galaxy], size: int) -> Iterator[list[Galaxy]]:
+    """Yield the galaxies in order, at most ``size`` at a time, not parting rows that are unpacked together."""
+    rows_of = cache(slab_rows)
+
+    def slab(galaxy: Galaxy) -> object:
+        return None if galaxy.path is None or galaxy.row is None else (galaxy.path, galaxy.row // rows_of(galaxy.path))
+
+    parcel: list[Galaxy] = []
+    for _, members in groupby(galaxies, slab):
+        run = list(members)
+        for start in range(0, len(run), size):
+            if len(parcel) + len(piece := run[start : start + size]) > size:
+                yield parcel
+                parcel = []
+            parcel += piece
+    if parcel:
+        yield parcel
 
 
 def content_key(path: Path) -> str:

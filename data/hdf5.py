@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,10 @@ GALAXY10_CLASSES = (
     "Edge-on with Bulge",
 )
 GALAXY10_KEYS = {"images", "ans", "ra", "dec", "redshift", "pxscale"}
-MAX_SLAB_BYTES = 2**29
+MAX_SLAB_BYTES = 2**28
+FEWEST_SLAB_ROWS = 16
+# A file changed again this soon may keep the same dates, on a file system with a coarse clock.
+SECONDS_TO_SETTLE = 3.0
 _slab_lock = threading.Lock()
 
 
@@ -62,8 +66,7 @@ def read_catalogue(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
 def read_row(path: Path, row: int) -> NDArray[Any]:
     """Return one image. Rows read in order cost one decompression of each chunk."""
     try:
-        status = path.stat()
-        state = (status.st_ctime_ns, status.st_size)
+        state = _state(path)
         with _slab_lock:
             rows = _slab_rows(path, state)
             return _slab(path, state, row // rows * rows, rows)[row % rows].copy()
@@ -71,20 +74,50 @@ def read_row(path: Path, row: int) -> NDArray[Any]:
         raise GalaxyError(f"{path}: row {row} cannot be read: {error}") from error
 
 
+def slab_rows(path: Path) -> int:
+    """Return how many rows `read_row` unpacks at once, or 1 if the file cannot be read."""
+    try:
+        return _slab_rows(path, _state(path))
+    except OSError:
+        return 1
+
+
+def settled_state(path: Path) -> tuple[int, ...] | None:
+    """Return numbers that any change to the images would alter, or None if the file's own cannot be relied on."""
+    import h5py
+
+    try:
+        state = _state(path)
+        with h5py.File(path, "r") as file:
+            images = file["images"]
+            elsewhere = images.is_virtual or images.external or images.file != file
+    except OSError:
+        return None
+    return None if elsewhere or time.time() - state[0] / 1e9 < SECONDS_TO_SETTLE else state
+
+
+def _state(path: Path) -> tuple[int, ...]:
+    # Unlike the date of modification, the first cannot be set back.
+    status = path.stat()
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+
+
 @lru_cache(maxsize=4)
-def _slab_rows(path: Path, state: tuple[int, int]) -> int:
+def _slab_rows(path: Path, state: tuple[int, ...]) -> int:
     import h5py
 
     with h5py.File(path, "r") as file:
         images = file["images"]
         row_bytes = math.prod(images.shape[1:]) * images.dtype.itemsize
         chunk = images.chunks[0] if images.chunks else 1
-        return max(1, min(chunk * math.ceil(16 / chunk), MAX_SLAB_BYTES // row_bytes))
+    rows, most = chunk * math.ceil(FEWEST_SLAB_ROWS / chunk), max(1, MAX_SLAB_BYTES // row_bytes)
+    # Chunks that span more rows than a slab may hold are unpacked once for each of a few equal slabs.
+    return math.ceil(rows / math.ceil(rows / most))
 
 
 # Two slabs, because workers straddle the boundary between them. ``state`` keeps a changed file out of the cache.
 @lru_cache(maxsize=2)
-def _slab(path: Path, state: tuple[int, int], start: int, rows: int) -> NDArray[Any]:
+def _slab(path: Path, state: tuple[int, ...], start: int, rows: int) -> NDArray[Any]:
     import h5py
 
     with h5py.File(path, "r") as file:

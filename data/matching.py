@@ -1,6 +1,7 @@
 """The same-galaxy matcher, which serves the default split, provenance and the audit.
 
 It works on rosters: tables indexed by id with ``ra``, ``dec`` and a pixel ``fingerprint`` (empty if unknown).
+In a large roster most fingerprints lie on a shelf, so take ``bytes()`` of one to use it as bytes.
 """
 
 import hashlib
@@ -14,20 +15,21 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fusion.data import sky
-from fusion.data.arrays import FloatArray
+from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.cache import open_cache
 from fusion.data.errors import FusionError
-from fusion.data.fingerprint import FINGERPRINT_VERSION, fingerprint
+from fusion.data.fingerprint import FINGERPRINT_VERSION, Record, digest, fingerprint
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import read_rgb
 from fusion.data.mapping import Task, map_galaxies
+from fusion.data.shelf import Shelf
 from fusion.data.sources import Source
 
 # Two catalogues' centres for one galaxy differ by up to about twice the seeing.
 SAME_GALAXY_ARCSEC = 3.0
 MAX_ROWS_AT_ONE_POSITION = 2000
 # Part of the cache key for pixel pairs. Raise it when the matcher would give other pairs.
-MATCHER_VERSION = 1
+MATCHER_VERSION = 2
 _SIDE = struct.Struct("<I")
 
 
@@ -38,13 +40,19 @@ def _side_and_fingerprint(galaxy: Galaxy) -> bytes:
 
 def load_roster(source: Source, cache: Path | None) -> pd.DataFrame:
     """Return the source's table with each cutout's ``fingerprint`` and ``side`` in pixels, or else its ``failure``."""
-    task = Task("Fingerprinting", f"fingerprint {FINGERPRINT_VERSION}", _side_and_fingerprint, batch_size=32)
+    shelf = Shelf(cache and cache.parent)
+
+    def keep(result: bytes) -> tuple[int, Record]:
+        return _SIDE.unpack_from(result)[0], shelf.keep(result[_SIDE.size :])
+
+    recipe = f"fingerprint {FINGERPRINT_VERSION}"
+    task = Task("Fingerprinting", recipe, _side_and_fingerprint, batch_size=32, keep=keep)
     found = map_galaxies(source.cutouts, task, cache)
-    records = [found.results.get(name, b"") for name in source.table.index]
+    kept = [found.results.get(name, (np.nan, b"")) for name in source.table.index.tolist()]
     return source.table.assign(
-        fingerprint=pd.Series([record[_SIDE.size :] for record in records], source.table.index, dtype=object),
-        side=[_SIDE.unpack_from(record)[0] if record else np.nan for record in records],
-        failure=[found.failures.get(name, "") for name in source.table.index],
+        fingerprint=pd.Series([record for _, record in kept], source.table.index, dtype=object),
+        side=[side for side, _ in kept],
+        failure=[found.failures.get(name, "") for name in source.table.index.tolist()],
     )
 
 
@@ -65,7 +73,7 @@ def find_twins(first: pd.DataFrame, second: pd.DataFrame | None = None, cache: P
         raise FusionError(f"{crowd.max():,} rows have the position {crowd.idxmax()}. Leave unknown positions empty.")
     here, there = directions(first), directions(other)
     by_position = sky.pairs_within(here, None if second is None else there, SAME_GALAXY_ARCSEC)
-    by_pixels = np.array(_pixel_pairs(first, second, cache), int).reshape(-1, 2)
+    by_pixels = _pixel_pairs([first] if second is None else [first, second], cache)
     rows, other_rows = np.concatenate([by_position, by_pixels]).T
     return pd.DataFrame(
         {
@@ -79,26 +87,32 @@ def find_twins(first: pd.DataFrame, second: pd.DataFrame | None = None, cache: P
     )
 
 
-def _pixel_pairs(first: pd.DataFrame, second: pd.DataFrame | None, cache: Path | None) -> list[list[int]]:
-    sides = [roster["fingerprint"].tolist() for roster in ([first] if second is None else [first, second])]
-    rows = [[row for row, print_ in enumerate(side) if print_] for side in sides]
-    if not all(rows):
-        return []
-    hashed = hashlib.sha256()
-    for side in sides:
-        hashed.update(json.dumps([len(print_) for print_ in side]).encode())
-        for print_ in side:
-            hashed.update(print_)
+def _pixel_pairs(rosters: list[pd.DataFrame], cache: Path | None) -> IntArray:
+    sides = [roster["fingerprint"].tolist() for roster in rosters]
+    rows = [np.flatnonzero([len(record) for record in side]) for side in sides]
+    if not all(map(len, rows)):
+        return np.empty((0, 2), int)
+    pairs = _copies([[record for record in side if record] for side in sides], cache)
+    return np.column_stack([rows[0][pairs[:, 0]], rows[-1][pairs[:, 1]]])
+
+
+def _copies(sides: list[list[Record]], cache: Path | None) -> IntArray:
+    digests = [list(map(digest, side)) for side in sides]
+    hashed = hashlib.sha256(b"".join(hashlib.sha256(b"".join(side)).digest() for side in digests))
     key = f"copies {MATCHER_VERSION}:{hashed.hexdigest()}"
     with open_cache(cache) as store:
         if (cached := store.get(key)) is not None:
-            return json.loads(cached)
-        from fusion.data.copies import find_copies
+            pairs = json.loads(cached)
+        else:
+            from fusion.data.copies import find_copies, through_equals
 
-        copies = find_copies(*([side[row] for row in known] for side, known in zip(sides, rows, strict=True)))
-        pairs = [[rows[0][copy.first], rows[-1][copy.second]] for copy in copies]
-        store.put([(key, json.dumps(pairs).encode())])
-    return pairs
+            # A model's galaxies are most often sought in their own source, whose copies are known already.
+            if len(sides) == 2 and set(digests[0]) <= set(digests[1]):
+                pairs = through_equals(sides[0], sides[1], _copies(sides[1:], cache))
+            else:
+                pairs = [(copy.first, copy.second) for copy in find_copies(*sides)]
+            store.put([(key, json.dumps(pairs).encode())])
+    return np.array(pairs, int).reshape(-1, 2)
 
 
 def twin_groups(roster: pd.DataFrame, twins: pd.DataFrame) -> pd.Series:

@@ -1,18 +1,30 @@
 """Which galaxies shaped a backbone or a model, in a form that outlives their names and files."""
 
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fusion.data import sky
+from fusion.data.atomic import atomic_path
+from fusion.data.fingerprint import digest
 from fusion.data.matching import SAME_GALAXY_ARCSEC, directions, find_twins
-from fusion.data.stores import read_parquet, write_parquet
+from fusion.data.shelf import Shelf
+from fusion.data.stores import FORMAT_VERSION, METADATA_KEY, check_version, reading
 
 # From the most to the least influence on the weights.
 ROLES = ("trained", "selected", "calibrated")
 COLUMNS = {"role": object, "source": object, "ra": float, "dec": float, "fingerprint": object}
+_SCHEMA = pa.schema(
+    dict.fromkeys(["id", "role", "source"], pa.string())
+    | {"ra": pa.float64(), "dec": pa.float64(), "fingerprint": pa.binary()}
+)
+# Fingerprints pass between the shelf and the file this many at a time.
+_ROWS_AT_ONCE = 2048
 
 
 def _nobody() -> pd.DataFrame:
@@ -33,17 +45,32 @@ class Provenance:
         """Return this record with more galaxies in a role."""
         added = roster.assign(role=role, source=str(source))[list(COLUMNS)].astype(COLUMNS)
         joined = pd.concat([self.galaxies, added]) if len(self.galaxies) else added
-        return Provenance(joined[~joined.reset_index().duplicated().to_numpy()], self.doubt)
+        marks = joined.assign(fingerprint=[digest(record) if record else b"" for record in joined["fingerprint"]])
+        return Provenance(joined[~marks.reset_index().duplicated().to_numpy()], self.doubt)
 
     def write(self, path: Path) -> None:
         """Store the record as Parquet."""
-        write_parquet(self.galaxies.reset_index(), path, {"doubt": self.doubt})
+        table = self.galaxies.rename_axis("id").reset_index()
+        schema = _SCHEMA.with_metadata(
+            {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, "doubt": self.doubt})}
+        )
+        with atomic_path(path) as partial, pq.ParquetWriter(partial, schema, use_dictionary=False) as writer:
+            for start in range(0, len(table), _ROWS_AT_ONCE):
+                block = table[start : start + _ROWS_AT_ONCE].to_dict("list")
+                writer.write_table(pa.table(block | {"fingerprint": list(map(bytes, block["fingerprint"]))}, schema))
 
     @classmethod
     def read(cls, path: Path) -> "Provenance":
         """Read what `write` stored."""
-        table, metadata = read_parquet(path)
-        return cls(table.set_index("id").astype(COLUMNS), metadata["doubt"])
+        shelf = Shelf()
+        with reading(path), pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            metadata = json.loads((file.schema_arrow.metadata or {}).get(METADATA_KEY, b"{}"))
+            check_version(path, metadata)
+            table = file.read(_SCHEMA.names[:-1]).to_pandas()
+            blocks = file.iter_batches(_ROWS_AT_ONCE, columns=["fingerprint"])
+            records = [shelf.keep(record) for block in blocks for record in block[0].to_pylist()]
+            table["fingerprint"] = pd.Series(records, dtype=object)
+            return cls(table.set_index("id").astype(COLUMNS), metadata["doubt"])
 
     def recognise(self, roster: pd.DataFrame, source: Path, cache: Path | None) -> pd.DataFrame:
         """Return the galaxies of a roster that are in this record, indexed by id.

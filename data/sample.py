@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusion.data import layout
+from fusion.data.atomic import pending, together
 from fusion.data.errors import FusionError, examples
 from fusion.data.matching import find_twins, load_roster, twin_groups
 from fusion.data.progress import note
@@ -16,7 +18,7 @@ from fusion.data.split_files import read_split, write_split
 from fusion.data.splits import PARTS, SMALLEST_CLASS, SplitSettings, assign_parts, class_codes, require_class_sizes
 from fusion.data.stores import digest, file_digest, read_json, write_json
 from fusion.data.tables import check_output
-from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
+from fusion.data.workdir import Workdir, open_workdir
 
 
 @dataclass(frozen=True)
@@ -78,23 +80,25 @@ class ChosenSplit:
 
     def store(self, workdir: Workdir, sample: Sample) -> None:
         """Make this the work folder's split. A ``split.csv`` that the user wrote is never overwritten."""
-        if (workdir / "split.csv").exists() and _split_record(workdir) is None:
-            if read_split(workdir / "split.csv").equals(self.parts):
-                return
-            workdir.set_aside("split", "split.csv")
-        write_split(self.parts, workdir / "split.csv")
-        record = {
-            "settings": self.settings and asdict(self.settings),
-            "sample": sample.digest(),
-            "file": file_digest(workdir / "split.csv"),
-        }
-        write_json(record, workdir / "split.json")
+        users = (workdir / layout.SPLIT).exists() and _split_record(workdir) is None
+        if users and read_split(workdir / layout.SPLIT).equals(self.parts):
+            return
+        with together():
+            if users:
+                workdir.set_aside("split", layout.SPLIT)
+            write_split(self.parts, workdir / layout.SPLIT)
+            record = {
+                "settings": self.settings and asdict(self.settings),
+                "sample": sample.digest(),
+                "file": file_digest(pending(workdir / layout.SPLIT)),
+            }
+            write_json(record, workdir / layout.SPLIT_RECORD)
 
 
 def _split_record(workdir: Workdir) -> dict[str, Any] | None:
     """Return how ``split.csv`` was made, or None if the user wrote or edited it."""
-    record = read_json(workdir / "split.json") if (workdir / "split.json").exists() else None
-    return record if record and record["file"] == file_digest(workdir / "split.csv") else None
+    record = read_json(workdir / layout.SPLIT_RECORD) if (workdir / layout.SPLIT_RECORD).exists() else None
+    return record if record and record["file"] == file_digest(workdir / layout.SPLIT) else None
 
 
 def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, protocol: str | None) -> ChosenSplit:
@@ -103,15 +107,15 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
     A split that was made here is made again, with the same settings, once the source has changed.
     """
     settings = SplitSettings(protocol or "stratified")
-    if file is None and (workdir / "split.csv").exists():
+    if file is None and (workdir / layout.SPLIT).exists():
         record = _split_record(workdir)
         if record and record["settings"]:
             stored = SplitSettings(**record["settings"])
             settings = replace(stored, protocol=protocol or stored.protocol)
             if settings == stored and record["sample"] == sample.digest():
-                return ChosenSplit(read_split(workdir / "split.csv"), stored)
+                return ChosenSplit(read_split(workdir / layout.SPLIT), stored)
         elif record is None or protocol is None:
-            file = workdir / "split.csv"
+            file = workdir / layout.SPLIT
             note(f"Using your own split in {file}.")
     if file is None:
         return ChosenSplit(sample.split(settings), settings)
@@ -123,7 +127,7 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
 
 def make_split(
     source: str | Path | Source,
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     protocol: str = "stratified",
     seed: int = 42,

@@ -1,7 +1,12 @@
 """Simulated galaxies for the demo, tests and load runs. Everything written here is marked as simulated."""
 
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,6 +14,8 @@ import pandas as pd
 from PIL import Image
 
 from fusion.data.arrays import ByteArray, FloatArray
+from fusion.data.atomic import atomic_path
+from fusion.data.cluster import run_here
 from fusion.data.errors import require_choice
 from fusion.data.progress import progress_bar
 from fusion.data.stretch import legacy_rgb
@@ -19,6 +26,10 @@ PIXEL_SCALE = 0.262
 # Flux in z, r, g relative to r, and the sky noise of each band in nanomaggies a pixel.
 RED, BLUE = np.array([1.85, 1, 0.45], np.float32), np.array([1.25, 1, 0.72], np.float32)
 NOISE = np.array([0.009, 0.0035, 0.002], np.float32)
+_PER_TASK = 64
+# Fewer galaxies than this are drawn sooner than other processes could start.
+_FEWEST_TO_SHARE = 2000
+_BANDS = ["u", "g", "r"]
 
 
 @dataclass(frozen=True)
@@ -108,6 +119,47 @@ def simulate_galaxy(kind: str, rng: np.random.Generator, size: int = 256, *, noi
     return Simulated(flux, (r_mag + 0.2 + 2.6 * g_r + rng.normal(0, 0.12), r_mag + g_r, r_mag))
 
 
+def _draw(keep: Callable[[str, ByteArray], Any], seed: int, size: int, mislabelled: float, rows: range) -> list[Any]:
+    """Return what ``keep`` makes of each row's id and image, with the row of the table."""
+    drawn = []
+    for row in rows:
+        rng = np.random.default_rng([seed, row])
+        kind, name = CLASSES[row % len(CLASSES)], f"sim-{row:06d}"
+        galaxy = simulate_galaxy(kind, rng, size)
+        position = rng.uniform(0, 360), np.degrees(np.arcsin(rng.uniform(-0.3, 0.6)))
+        redshift = rng.uniform(0.02, 0.15) if rng.random() > 0.05 else np.nan
+        magnitudes = np.where(rng.random(3) < (0.08, 0.02, 0.02), -9999, galaxy.magnitudes)
+        lot, label = rng.random(), str(rng.choice(CLASSES)) if rng.random() < mislabelled else kind
+        drawn.append(
+            (keep(name, galaxy.rgb()), (name, f"images/{name}.jpg", label, *position, redshift, *magnitudes, lot))
+        )
+    return drawn
+
+
+def _drawn(draw: Callable[[range], list[Any]], count: int) -> Generator[Any, None, None]:
+    tasks = [range(start, min(start + _PER_TASK, count)) for start in range(0, count, _PER_TASK)]
+    workers = 1 if count < _FEWEST_TO_SHARE else None
+    with progress_bar("Simulating galaxies", count) as advance:
+        # A few tasks at a time, or images would pile up while a slow reader compresses them.
+        for start in range(0, len(tasks), 32):
+            for drawn in run_here(draw, tasks[start : start + 32], workers=workers, prefer="processes", ordered=True):
+                yield from drawn
+                advance(len(drawn))
+
+
+def _catalogue(rows: list[Any], photometry: Path) -> pd.DataFrame:
+    """Write the photometry of most rows, shuffled, and return the other columns."""
+    table = pd.DataFrame(rows, columns=["id", "file", "label", "ra", "dec", "redshift", *_BANDS, "lot"])
+    table = table.assign(pxscale=PIXEL_SCALE, simulated=True)
+    observed = table[table["lot"] < 0.85].sort_values("lot")
+    observed[["ra", "dec", *_BANDS, "simulated"]].to_csv(photometry, index=False)
+    return table.drop(columns=[*_BANDS, "lot"])
+
+
+def _save_jpeg(folder: Path, name: str, rgb: ByteArray) -> None:
+    Image.fromarray(rgb).save(folder / f"{name}.jpg", quality=92)
+
+
 def simulate_survey(
     folder: str | Path,
     count: int,
@@ -123,24 +175,35 @@ def simulate_survey(
     """
     folder = Path(folder)
     (folder / "images").mkdir(parents=True, exist_ok=True)
-    rows = []
-    with progress_bar("Simulating galaxies", count) as advance:
-        for row in range(count):
-            rng = np.random.default_rng([seed, row])
-            kind = CLASSES[row % len(CLASSES)]
-            galaxy = simulate_galaxy(kind, rng, size)
-            name = f"sim-{row:06d}"
-            Image.fromarray(galaxy.rgb()).save(folder / "images" / f"{name}.jpg", quality=92)
-            position = rng.uniform(0, 360), np.degrees(np.arcsin(rng.uniform(-0.3, 0.6)))
-            redshift = rng.uniform(0.02, 0.15) if rng.random() > 0.05 else np.nan
-            magnitudes = np.where(rng.random(3) < (0.08, 0.02, 0.02), -9999, galaxy.magnitudes)
-            lot, label = rng.random(), str(rng.choice(CLASSES)) if rng.random() < mislabelled else kind
-            rows.append((name, f"images/{name}.jpg", label, *position, redshift, *magnitudes, lot))
-            advance(1)
-    table = pd.DataFrame(rows, columns=["id", "file", "label", "ra", "dec", "redshift", "u", "g", "r", "lot"])
-    table = table.assign(pxscale=PIXEL_SCALE, simulated=True)
+    draw = partial(_draw, partial(_save_jpeg, folder.absolute() / "images"), seed, size, mislabelled)
     catalogue, photometry = folder / "catalogue.csv", folder / "photometry.csv"
-    table.drop(columns=["u", "g", "r", "lot"]).to_csv(catalogue, index=False)
-    observed = table[table["lot"] < 0.85].sort_values("lot")
-    observed[["ra", "dec", "u", "g", "r", "simulated"]].to_csv(photometry, index=False)
+    _catalogue([row for _, row in _drawn(draw, count)], photometry).to_csv(catalogue, index=False)
     return catalogue, photometry
+
+
+def simulate_hdf5(
+    path: str | Path, count: int, *, seed: int = 0, size: int = 256, mislabelled: float = 0, **storage: Any
+) -> tuple[Path, Path]:
+    """Write the galaxies of `simulate_survey` in Galaxy10's layout, and photometry beside it; return the two paths.
+
+    ``storage`` is passed to h5py for the images, as ``compression="gzip"`` or ``chunks``.
+    """
+    import h5py
+
+    path, rows = Path(path), []
+    photometry = path.with_name(f"{path.stem}-photometry.csv")
+    drawn = _drawn(partial(_draw, lambda _, rgb: rgb, seed, size, mislabelled), count)
+    with closing(drawn), atomic_path(path) as written, h5py.File(written, "w") as file:
+        images = file.create_dataset("images", (count, size, size, 3), np.uint8, **storage)
+        # Whole chunks, so that none is compressed twice.
+        step = images.chunks[0] if images.chunks else _PER_TASK
+        for start in range(0, count, step):
+            pixels, described = zip(*islice(drawn, step), strict=True)
+            images[start : start + step] = np.stack(pixels)
+            rows += described
+        table = _catalogue(rows, photometry)
+        file["ans"] = table["label"].map(CLASSES.index).to_numpy(np.uint8)
+        for name in ("ra", "dec", "redshift", "pxscale"):
+            file[name] = table[name].to_numpy()
+        file.attrs.update(class_names=CLASSES, simulated=True)
+    return path, photometry

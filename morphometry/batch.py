@@ -1,6 +1,7 @@
 """Measure many galaxies on all cores, and keep the table."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -10,17 +11,16 @@ from typing import Any
 
 import pandas as pd
 
+from fusion.data import layout
 from fusion.data.errors import FusionError
 from fusion.data.galaxy import Galaxy, content_key
 from fusion.data.mapping import Task, map_galaxies
 from fusion.data.sources import Source
 from fusion.data.stores import digest, file_digest, write_parquet
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 from fusion.morphometry.flags import Flag
 from fusion.morphometry.result import STATISTICS, Morphometry
 from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
-
-TABLE_NAME = "morphometry.parquet"
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class MorphometryTable:
 
 def measure_morphometry(
     source: str | Path | Source,
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     settings: MorphometrySettings = DEFAULTS,
     workers: int | None = None,
@@ -75,7 +75,7 @@ def measure_morphometry(
             "image_digest": opened.image_digest,
             "simulated": opened.simulated,
         }
-        write_parquet(measured.table, folder / TABLE_NAME, metadata)
+        write_parquet(measured.table, folder / layout.MORPHOMETRY_TABLE, metadata)
     return measured
 
 
@@ -100,23 +100,29 @@ def measure_galaxies(
         parallel="processes",
     )
     mapped = map_galaxies(galaxies, task, cache, workers)
-    rows = {name: json.loads(row) for name, row in mapped.results.items()}
-    kinds = Counter(row["pixel_kind"] for row in rows.values())
-    kind = kinds.most_common(1)[0][0] if kinds else ""
     failed = Morphometry.missing(Flag.FAILED).as_row()
+    # Rows are parsed twice and kept as lists, because a dict for each would be most of a large run's memory.
+    kinds: Counter[str] = Counter()
+    names = list(failed)
+    for parsed in map(json.loads, mapped.results.values()):
+        kinds[parsed["pixel_kind"]] += 1
+        names = list(parsed) if len(parsed) > len(names) else names
+    kind = kinds.most_common(1)[0][0] if kinds else ""
 
     def row_of(galaxy: Galaxy) -> dict[str, Any]:
-        row, where = rows.get(galaxy.id), galaxy.path or galaxy.id
-        if row is None:
+        if galaxy.id in mapped.failures:
             return failed | {"failure": mapped.failures[galaxy.id]}
+        row, where = json.loads(mapped.results[galaxy.id]), galaxy.path or galaxy.id
         if row["pixel_kind"] != kind:
             reason = f"its pixels are {row['pixel_kind']} but most are {kind}, and the two cannot be compared"
             return failed | {"failure": f"{where}: {reason}. Measure it in another work folder"}
         found = row["gini_flag"] != Flag.NO_SOURCE
         return row | {"failure": "" if found else f"{where}: no source was found at the target's position"}
 
-    columns = ["id", *max([failed, *rows.values()], key=len), "failure"]
-    table = pd.DataFrame([{"id": galaxy.id, **row_of(galaxy)} for galaxy in galaxies], columns=columns)
+    names.append("failure")
+    rows = ([row.get(name, math.nan) for name in names] for row in map(row_of, galaxies))
+    table = pd.DataFrame(rows, columns=names)
+    table.insert(0, "id", [galaxy.id for galaxy in galaxies])
     table = table.fillna({name: str(Flag.FAILED) for name in table if name.endswith("_flag")})
     return MorphometryTable(table, kind, mapped.computed)
 

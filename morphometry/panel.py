@@ -13,11 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import ndimage
 
+from fusion.data import layout
 from fusion.data.arrays import BoolArray, FloatArray
+from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError, GalaxyError, examples
 from fusion.data.sources import Source
-from fusion.data.stores import atomic_path
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 from fusion.morphometry.apertures import Ellipse
 from fusion.morphometry.cutouts import cutout_scene, load, naming, pixel_kind
 from fusion.morphometry.engine import Analysis, analyse
@@ -34,7 +35,7 @@ SYMBOLS = dict(zip(STATISTICS, ("C", "A", "S", "Gini", "M20"), strict=True))
 def write_panels(
     source: str | Path | Source,
     ids: Sequence[str],
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     settings: MorphometrySettings = DEFAULTS,
 ) -> list[Path]:
@@ -56,7 +57,7 @@ def write_panels(
                     raise GalaxyError("no source was found at the target's position") from error
             title = f"{name}{' (simulated)' if opened.simulated else ''}"
             figure = plot_panel(scene, title, pixel_kind(cutout, settings))
-            paths.append(folder / "panels" / f"{quote(name, safe='+')}.png")
+            paths.append(folder / layout.PANELS / f"{quote(name, safe='+')}.png")
             with atomic_path(paths[-1]) as partial:
                 figure.savefig(partial, format="png", dpi=110)
     return paths

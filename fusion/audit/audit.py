@@ -11,10 +11,12 @@ from fusion.audit import overlap
 from fusion.audit.case import Case, splits_case, workdir_case
 from fusion.audit.findings import Finding, verdict
 from fusion.audit.shortcuts import shortcuts
+from fusion.data import layout
+from fusion.data.atomic import together
 from fusion.data.errors import FusionError
 from fusion.data.split_files import read_split
 from fusion.data.stores import write_json
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 from fusion.report.audit import write_audit_section
 
 FITTED = {
@@ -54,7 +56,7 @@ class Audit:
 
 
 def audit_leakage(
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     finetune_split: str | Path | None = None,
     fusion_split: str | Path | None = None,
@@ -70,7 +72,7 @@ def audit_leakage(
     list the galaxies that those were fitted on.
     """
     foreign = any((finetune_split, fusion_split, source, finetune_source))
-    with open_workdir(workdir, create=foreign) as folder:
+    with open_workdir(workdir, create=foreign) as folder, together():
         if foreign:
             first, second = (Path(name) if name else None for name in (finetune_split, fusion_split))
             case = splits_case(first, second, source, finetune_source, folder.cache)
@@ -107,7 +109,7 @@ def audit_leakage(
             failures=roster.loc[roster["failure"] != "", "failure"].to_dict(),
             findings=findings,
         )
-        write_json(asdict(audit), folder / "audit.json")
+        write_json(asdict(audit), folder / layout.AUDIT)
         write_audit_section(folder, audit, case)
     return audit
 

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from fusion.data import columns, sky
+from fusion.data import columns, layout, sky
 from fusion.data.errors import FusionError
+from fusion.data.folders import named_files
+from fusion.data.labels import LABEL_NAMES, read_labels
 from fusion.data.matching import SAME_GALAXY_ARCSEC, directions, load_roster
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
-from fusion.data.sources import FILE_NAMES, LABEL_NAMES, Source, open_source, source_from_table
+from fusion.data.sources import FILE_NAMES, Source, open_source, source_from_table
 from fusion.data.split_files import read_split
 from fusion.data.tables import read_table
 from fusion.data.workdir import Workdir
@@ -48,14 +50,14 @@ class Case:
 
 def workdir_case(folder: Workdir) -> Case:
     """Gather a work folder's split or folds, its backbone's galaxies and what its model was fitted on."""
-    model = SavedModel.open(folder / "model") if (folder / "model" / MODEL_RECORD).exists() else None
+    model = SavedModel.open(folder / layout.MODEL) if (folder / layout.MODEL / MODEL_RECORD).exists() else None
     job = Job.of_model(folder, model) if model else Job.load(folder)
     sample, fitted = job.sample, {}
     if model and model.record["folds"]:
         galaxies = model.galaxies()
         split, sides = galaxies["part"], {"cross-validation": "fold " + galaxies["fold"].astype(str)}
     else:
-        split = read_split(folder.require("split.csv", "train --stratified"), sample.roster.index)
+        split = read_split(folder.require(layout.SPLIT, "train --stratified"), sample.roster.index)
         sides = {"fusion": split}
         if model:
             galaxies = model.galaxies()
@@ -63,7 +65,7 @@ def workdir_case(folder: Workdir) -> Case:
             fitted = {name: galaxies.index[galaxies[role]] for name, role in uses.items()}
     masks = [table[TABLE_COLUMNS[name]].notna() for name, table in job.tables.items()]
     known = pd.concat(masks, axis=1) if masks else pd.DataFrame(index=sample.roster.index)
-    provenance, record = job.provenance, folder / "backbone" / GALAXIES
+    provenance, record = job.provenance, folder / layout.BACKBONE / GALAXIES
     if not (model or job.features) and record.exists():
         provenance = Provenance.read(record)
     seen, marked = sample.seen_by(provenance, folder.cache), model is not None and model.record["leakage"] == "leak"
@@ -147,12 +149,12 @@ def _described(path: Path) -> pd.DataFrame:
         return pd.DataFrame({"id": read_split(path, lone_part="test").index})
     table = read_table(path)
     ra, dec = columns.positions(table)
-    ids = columns.identifiers(table, columns.require_column(table, columns.ID_NAMES, "ids"))
+    ids = columns.identifiers(table, columns.id_column(table))
     found = pd.DataFrame({"id": ids, "ra": ra, "dec": dec})
     if label := columns.find_column(table, LABEL_NAMES):
-        found["label"] = columns.texts(table, label)
+        found["label"] = read_labels(table, label)
     if file := columns.find_column(table, FILE_NAMES):
-        found["file"] = [name and str((path.parent / name).resolve()) for name in columns.texts(table, file)]
+        found["file"] = [str(each.resolve()) if each else "" for each in named_files(table, file, path.parent)]
     return found
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fusion.audit.findings import Finding, severity
-from fusion.data import sky
+from fusion.data import layout, sky
 from fusion.data.matching import directions
 from fusion.data.sample import Sample
 from fusion.data.split_files import write_split
@@ -112,5 +112,5 @@ def write_leak_free(folder: Workdir, sample: Sample, split: pd.Series, seen: pd.
     earliest = earliest[~earliest.index.duplicated()].reindex(split.index.unique())
     latest = seen["role"].map({"trained": "train", "selected": "val", "calibrated": "val"})
     mended = leak_free(earliest, sample.groups, sample.roster["label"], latest)
-    write_split(mended, folder / "split-leak-free.csv")
-    return folder / "split-leak-free.csv", mended
+    write_split(mended, folder / layout.LEAK_FREE_SPLIT)
+    return folder / layout.LEAK_FREE_SPLIT, mended

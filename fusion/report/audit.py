@@ -54,7 +54,9 @@ def _items(audit: "Audit", case: Case) -> Iterator[page.Item]:
     for finding in audit.findings:
         if finding.kind in PAIR_KINDS:
             pairs.setdefault(finding.ids, []).append(finding)
-    cutout, recorded = cutouts_of(case.sample.source), case.provenance.galaxies["fingerprint"]
+    shown = list(pairs.items())[:PAIRS_SHOWN] if case.sample.source.cutouts else []
+    cutout = cutouts_of(case.sample.source, (name for ids, _ in shown for name in ids)).get
+    recorded = case.provenance.galaxies["fingerprint"]
 
     def images(ids: tuple[str, ...], finding: Finding) -> list[ByteArray | None]:
         # The first of a pair may be known only from a backbone's record, where its id means something else.
@@ -62,14 +64,14 @@ def _items(audit: "Audit", case: Case) -> Iterator[page.Item]:
             return [thumbnail(stored).clip(0, 255).astype(np.uint8), cutout(ids[1])]
         return [None if finding.first_is_recorded else cutout(ids[0]), cutout(ids[1])]
 
-    shown = list(pairs.items())[:PAIRS_SHOWN] if case.sample.source.cutouts else []
     if shown:
         yield page.heading(f"Pairs side by side ({len(shown):,} of {len(pairs):,}, leaks first)")
         yield page.gallery(
             (images(ids, found[0]), [" and ".join(ids), *(f"{each.kind}: {each.detail}" for each in found)])
             for ids, found in shown
         )
-    if rest := [finding for finding in audit.findings if finding.ids not in dict(shown)]:
+    pictured = dict(shown)
+    if rest := [finding for finding in audit.findings if finding.ids not in pictured]:
         yield page.heading(f"Other findings ({min(len(rest), ROWS_SHOWN):,} of {len(rest):,}; audit.json has them all)")
         rows = [(each.severity, each.kind, examples(each.ids, 3), each.detail) for each in rest[:ROWS_SHOWN]]
         yield page.table(("Severity", "Finding", "Ids", "Detail"), rows, numeric=False)

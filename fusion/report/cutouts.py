@@ -1,6 +1,7 @@
 """Cutouts to show in the report."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from contextlib import suppress
 
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import GalaxyError
@@ -8,14 +9,14 @@ from fusion.data.images import read_rgb
 from fusion.data.sources import Source
 
 
-def cutouts_of(source: Source) -> Callable[[str], ByteArray | None]:
-    """Return a function from an id to its image, or to None if it has none that can be read."""
-    galaxies = {galaxy.id: galaxy for galaxy in source.cutouts}
+def cutouts_of(source: Source, ids: Iterable[str]) -> dict[str, ByteArray]:
+    """Return by id those of the galaxies' images that can be read.
 
-    def cutout(name: str) -> ByteArray | None:
-        try:
-            return read_rgb(galaxies[name]) if name in galaxies else None
-        except GalaxyError:
-            return None
-
-    return cutout
+    They are read in the source's order, as a compressed HDF5 file unpacks hundreds of rows to give one.
+    """
+    wanted, found = set(ids), {}
+    for galaxy in source.cutouts:
+        if galaxy.id in wanted:
+            with suppress(GalaxyError):
+                found[galaxy.id] = read_rgb(galaxy)
+    return found

@@ -1,6 +1,6 @@
 """The report's sections that show the galaxies themselves: maps of the sample, and cutouts worth a look."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -48,23 +48,25 @@ def sample_items(job: Job) -> Iterator[page.Item]:
 
 def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[page.Item]:
     """Yield the galleries of held-out galaxies, where the model looked, and what to label next."""
-    cutout, suspect = cutouts_of(job.sample.source), table["likely_label_error"]
+    suspect = table["likely_label_error"]
     mistakes = table[(table["label"] != table["predicted"]) & ~suspect]
     picks = {
         "The most uncertain galaxies": table.nlargest(GALLERY, "entropy"),
         "Confident mistakes": mistakes.nlargest(GALLERY, "confidence"),
         f"Likely label errors ({suspect.sum():,})": table[suspect].nlargest(GALLERY, "confidence"),
     }
+    surest = table.sort_values("confidence", ascending=False).drop_duplicates("predicted")[:EXPLAINED]
+    cutouts = cutouts_of(job.sample.source, pd.concat([surest, *picks.values()])["id"])
     for title, rows in picks.items():
         yield page.heading(title)
-        yield page.gallery(([cutout(row.id)], _lines(row)) for row in rows.itertuples())
+        yield page.gallery(([cutouts.get(row.id)], _lines(row)) for row in rows.itertuples())
     yield page.text(
         "Such a label has a probability below 0.05, and at most one of ten look-alikes shares it. "
         "These are candidates to inspect: some are the model's own errors."
     )
     if job.features:
         yield page.heading("Where the model looked")
-        yield from _where_it_looked(job, model, table)
+        yield from _where_it_looked(job, model, surest, cutouts)
     yield page.heading("Which galaxies to label next")
     which = "Every galaxy has a label, so these are held-out ones" if ranked["label"].any() else "Unlabelled galaxies"
     yield page.text(f"{which}, ranked by what their label would teach. All {len(ranked):,} are in label-next.csv.")
@@ -86,8 +88,10 @@ def _preference(
     return logits[code] - logits.mean()
 
 
-def _where_it_looked(job: Job, model: SavedModel, table: pd.DataFrame) -> Iterator[page.Item]:
-    about, cutout = job.about["image"], cutouts_of(job.sample.source)
+def _where_it_looked(
+    job: Job, model: SavedModel, surest: pd.DataFrame, cutouts: Mapping[str, ByteArray]
+) -> Iterator[page.Item]:
+    about = job.about["image"]
     try:
         backbone = find_backbone(about, job.folder.path)
     except FusionError as error:
@@ -95,9 +99,8 @@ def _where_it_looked(job: Job, model: SavedModel, table: pd.DataFrame) -> Iterat
         return
     readout = ReadOut(**about["recipe"]["readout"])
     encoder, cards = load_encoder(backbone, readout), []
-    surest = table.sort_values("confidence", ascending=False).drop_duplicates("predicted")
-    for row in surest[:EXPLAINED].itertuples():
-        if (rgb := cutout(row.id)) is not None:
+    for row in surest.itertuples():
+        if (rgb := cutouts.get(row.id)) is not None:
             frame = readout.frame(rgb, greyscale=about["recipe"]["greyscale"])
             classifier = Classifier.read(model.weights(row.fold), model.record["widths"])
             others, code = tensors(job.inputs(pd.Index([row.id]))), model.classes.index(row.predicted)

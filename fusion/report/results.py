@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from fusion.data import layout
 from fusion.data.stores import read_json
 from fusion.model.job import Job
 from fusion.model.saved import SavedModel
@@ -26,7 +27,7 @@ def write_result_sections(
     job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.DataFrame, summary: Mapping[str, Any]
 ) -> None:
     """Write the sections that follow from the held-out galaxies' uncertainties."""
-    metrics = read_json(job.folder.require("metrics.json", "train"))
+    metrics = read_json(job.folder.require(layout.METRICS, "train"))
     sections = {
         "scores": ("Scores", _scores(job, metrics, table, summary)),
         "uncertainty": ("Uncertainty", _uncertainty(table, summary)),

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from fusion.data import layout
+from fusion.data.atomic import atomic_path, together
 from fusion.data.errors import require_range
-from fusion.data.stores import FORMAT_VERSION, atomic_path, write_json, write_parquet
+from fusion.data.stores import FORMAT_VERSION, write_json, write_parquet
 from fusion.data.tables import write_table
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
 from fusion.model.rows import Inputs
@@ -39,7 +41,7 @@ class Uncertainty:
 
 
 def estimate_uncertainty(
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     passes: int = PASSES,
     coverage: float = 0.9,
@@ -52,8 +54,8 @@ def estimate_uncertainty(
     Sets hold the true class with probability ``coverage``, over all galaxies or ``by_class`` within each.
     """
     require_range("passes", passes, *PASSES_RANGE)
-    with open_workdir(workdir, create=False) as folder:
-        model = SavedModel.open(folder / "model")
+    with open_workdir(workdir, create=False) as folder, together():
+        model = SavedModel.open(folder / layout.MODEL)
         job = Job.of_model(folder, model)
         folds = model.galaxies().query("fold >= 0")["fold"]
         rows, classes = job.rows(folds.index, model.classes), model.classes
@@ -106,12 +108,12 @@ def estimate_uncertainty(
             },
             attrs={"format_version": FORMAT_VERSION, **marks, **settings},
         )
-        with atomic_path(folder / "uncertainty.zarr") as partial:
+        with atomic_path(folder / layout.UNCERTAINTY_PASSES) as partial:
             dataset.to_zarr(partial, zarr_format=2)
-        write_parquet(table, folder / "uncertainty.parquet", marks | settings)
-        write_json(summary, folder / "uncertainty.json")
+        write_parquet(table, folder / layout.UNCERTAINTY_TABLE, marks | settings)
+        write_json(summary, folder / layout.UNCERTAINTY_SUMMARY)
         ranked = label_next(job, model, table, passes, seed)
-        write_table(ranked, folder / "label-next.csv")
+        write_table(ranked, folder / layout.LABEL_NEXT)
         write_result_sections(job, model, table, ranked, summary)
     return Uncertainty(table, summary, dataset, ranked)
 

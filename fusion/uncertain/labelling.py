@@ -13,19 +13,34 @@ from fusion.uncertain.measures import describe
 
 # A label is suspect if the model gives it less than this, and at most one of so many look-alikes has it.
 IMPLAUSIBLE, LOOK_ALIKES = 0.05, 10
+# Look-alikes are sought among at most so many galaxies, so that the search does not grow with the square of the sample.
+MOST_SEARCHED, SUSPECTS_AT_ONCE = 20_000, 256
 RANKED_COLUMNS = ["id", "label", "predicted", "confidence", "entropy", "mutual_information"]
 
 
 def likely_label_errors(probabilities: FloatArray, rows: Rows) -> BoolArray:
     """Mark held-out galaxies whose label both the model and the galaxies nearest in its inputs contradict."""
     suspect = probabilities[np.arange(len(rows)), rows.codes] < IMPLAUSIBLE
-    values = pd.DataFrame(np.hstack(list(rows.inputs.values())))
-    scaled = ((values - values.mean()) / values.std()).fillna(0).to_numpy(np.float32)
-    lengths = np.square(scaled).sum(axis=1)
-    for row in np.flatnonzero(suspect):
-        distances = np.where(rows.groups == rows.groups[row], np.inf, lengths - 2 * (scaled @ scaled[row]))
-        suspect[row] = (rows.codes[np.argsort(distances)[:LOOK_ALIKES]] == rows.codes[row]).sum() <= 1
+    pool = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:MOST_SEARCHED])]
+    values = pd.DataFrame(_side_by_side(pool))
+    mean, spread = values.mean().to_numpy(), values.std().replace(0, np.inf).to_numpy()
+
+    def scaled(some: Rows) -> FloatArray:
+        return np.nan_to_num((_side_by_side(some) - mean) / spread).astype(np.float32)
+
+    others, suspects = scaled(pool), np.flatnonzero(suspect)
+    lengths, count = np.square(others).sum(axis=1), min(LOOK_ALIKES, len(pool))
+    for start in range(0, len(suspects), SUSPECTS_AT_ONCE):
+        places = suspects[start : start + SUSPECTS_AT_ONCE]
+        some = rows[places]
+        distances = np.where(some.groups[:, None] == pool.groups, np.inf, lengths - 2 * (scaled(some) @ others.T))
+        nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        suspect[places] = (pool.codes[nearest] == some.codes[:, None]).sum(axis=1) <= 1
     return suspect
+
+
+def _side_by_side(rows: Rows) -> FloatArray:
+    return np.hstack(list(rows.inputs.values()))
 
 
 def label_next(job: Job, model: SavedModel, held_out: pd.DataFrame, passes: int, seed: int) -> pd.DataFrame:

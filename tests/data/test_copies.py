@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.cluster.hierarchy import DisjointSet
 
-from fusion.data.copies import Copy, find_copies
+from fusion.data.copies import Copy, find_copies, through_equals
 from fusion.data.fingerprint import fingerprint
 from fusion.data.images import read_picture
 from fusion.data.simulate import CLASSES, simulate_galaxy
@@ -131,6 +131,13 @@ def test_identical_images_are_exact_and_share_their_copies():
 def test_pairs_on_one_side_are_left_out_between_two_sets():
     a, b, c = galaxy(0), galaxy(1), galaxy(2)
     assert pairs([a, moved(a, 10), b], [moved(b, 200), c, c]) == [(2, 0)]
+
+
+def test_a_subset_is_paired_with_its_whole_as_a_search_would():
+    a, b, c, blank = galaxy(0), galaxy(1), galaxy(2), np.zeros((64, 64, 3), np.uint8)
+    part, whole = [b, blank, a], [a, c, moved(a, 40), b, blank, moved(c, 10), b]
+    found = through_equals(prints(part), prints(whole), np.array(pairs(whole)))
+    assert found == pairs(part, whole) == [(0, 3), (0, 6), (2, 0), (2, 2)]
 
 
 def test_fifty_augmented_copies_form_one_group():
