@@ -29,7 +29,8 @@ for command in (
     *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, conclude.predict),
     *(study.study, study.predict_votes),
 ):
-    app.command()(command)
+    # Left to itself, the list of commands cuts each summary short.
+    app.command(short_help=command.__doc__)(command)
 
 
 @app.callback()

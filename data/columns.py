@@ -201,7 +201,7 @@ def _angles(table: pd.DataFrame, column: str, sexagesimal_unit: str, limit: floa
                 raise FusionError(f"{origin(table)}: column {column!r}, row {row + 1}: {cell!r} is not {form}.")
     outside = np.abs(values) > limit
     if outside.any():
-        row = int(outside.argmax())
+        row = outside.argmax()
         raise FusionError(f"{origin(table)}: column {column!r}, row {row + 1}: {values[row]} is beyond ±{limit}°.")
     return values
 

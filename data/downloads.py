@@ -93,7 +93,8 @@ def download(
 
 def _local_files(paths: Iterable[str | Path], dataset: Dataset) -> dict[str, Path]:
     """Return the user's files by the names that the record gives them."""
-    names, found = (dataset.file, *dataset.archives), {}
+    names = (dataset.file, *dataset.archives)
+    found: dict[str, Path] = {}
     for path in map(Path, paths):
         if not path.exists():
             raise FusionError(f"{path}: no such file or folder.")

@@ -103,7 +103,7 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
     # A named column of a known spelling brings its type, and the other bands of that type.
     alike = [each for each in usable if any(each[0].get(band) == name for band, name in named.items() if name)]
     if "r" in named:
-        unknown = [({}, str(named["r"]), False)] if named["r"] else []
+        unknown: list[tuple[dict[str, str], str, bool]] = [({}, str(named["r"]), False)] if named["r"] else []
         usable = [each for each in alike if each[0]["r"] == named["r"]] or unknown
     else:
         usable = alike or usable

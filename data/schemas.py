@@ -99,7 +99,8 @@ def _fields(record: Any) -> dict[str, Any]:
 
 
 def _checked(records: list[dict[str, Any]]) -> Schema:
-    schema, earlier = Schema.of(records), set()
+    schema = Schema.of(records)
+    earlier: set[str] = set()
     if len(schema.columns) > MAX_ANSWERS:
         raise ValueError(f"it has {len(schema.columns):,} answers; the limit is {MAX_ANSWERS:,}")
     for names in (schema.columns, [question.name for question in schema.questions]):

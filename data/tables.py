@@ -126,7 +126,7 @@ def _read_astropy(path: Path, table_format: str) -> pd.DataFrame:
 def _read_text(path: Path) -> pd.DataFrame:
     with _open(path, "rt", "utf-8-sig") as stream:
         lines = iter(lambda: stream.readline(LONGEST_LINE), "")
-        head = []
+        head: list[str] = []
         for line in islice(lines, HEAD_LINES):
             if len(line) == LONGEST_LINE:
                 raise ValueError(f"line {len(head) + 1} is longer than the limit of {LONGEST_LINE:,} characters.")

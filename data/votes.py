@@ -135,13 +135,13 @@ def _incomplete(table: pd.DataFrame, schema: Schema, names: list[str], short: ND
     blank = np.isnan(np.stack([columns.numbers(table, name) for name in names], axis=1))
     answered = schema.totals((~blank).astype(float)) > 0
     lost = blank & (schema.spread((answered & short).astype(float)) > 0)
-    if lost.any(axis=1).mean() > 0.5:
+    if (rows := lost.sum(axis=1) > 0).mean() > 0.5:
         row, place = np.argwhere(lost)[0]
         raise FusionError(
             f"{columns.origin(table)}: column {names[place]!r}, row {row + 1} is blank, and the question's other "
             "answers do not add up. Most rows are like it; fill them in."
         )
-    return lost.any(axis=1)
+    return rows
 
 
 def _counts(

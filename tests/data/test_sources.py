@@ -1,6 +1,7 @@
 import os
 import sys
 
+import cv2
 import h5py
 import numpy as np
 import pandas as pd
@@ -95,6 +96,14 @@ def test_grey_16_bit_and_transparent_pictures(tmp_path):
     grey = GALAXY.rgb()[..., 1]
     for pixels in (grey, grey.astype(np.uint16) * 257, np.dstack([grey] * 3 + [np.full_like(grey, 255)])):
         np.testing.assert_equal(read_rgb(save(tmp_path / "g.png", pixels)), np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_16_bit_colour_that_is_not_square(channels, tmp_path):
+    colours = GALAXY.rgb()[:40]
+    stored = np.dstack([colours[..., ::-1], np.full((40, 64), 255)])[..., :channels].astype(np.uint16) * 257
+    cv2.imwrite(str(tmp_path / "g.png"), stored)
+    np.testing.assert_equal(read_rgb(Galaxy("g", tmp_path / "g.png")), colours)
 
 
 @pytest.mark.parametrize(
