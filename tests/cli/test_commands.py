@@ -1,6 +1,7 @@
 import errno
 import io
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -174,15 +175,17 @@ def test_every_kind_of_picture_is_embedded_and_measured_alike(command, survey, b
     (tmp_path / "images" / ".DS_Store").write_bytes(b"\0")
     for name, picture in kinds.items():
         picture.save(tmp_path / "images" / f"{name}.png")
+    shutil.copy(survey[0].parent / "images" / "sim-000001.jpg", tmp_path / "images" / "other.jpg")
     assert command("extract-features", "images", "--backbone", backbone, "--precision", "fp32")[0] == 0
     assert command("morphometry", "images", "--workers", 1)[0] == 0
     embeddings = xr.open_zarr("fusion-run/features.zarr", chunks=None)["embedding"].to_pandas()
     measured = pd.read_parquet("fusion-run/morphometry.parquet").set_index("id")[["concentration", "gini"]]
     assert measured.notna().all(axis=None)
     for name in kinds:
-        # A wider image shows more sky, which moves its morphometry a little.
+        # A wider image shows more sky, which moves its sky level, size and morphometry a little.
         np.testing.assert_allclose(measured.loc[name], measured.loc["rgb"], rtol=0.1 if name == "wide" else 0)
-        np.testing.assert_allclose(embeddings.loc[name], embeddings.loc["rgb"], atol=1e-3)
+        np.testing.assert_allclose(embeddings.loc[name], embeddings.loc["rgb"], atol=0.03 if name == "wide" else 1e-3)
+    assert (embeddings.loc["other"] - embeddings.loc["rgb"]).abs().max() > 0.09
 
 
 @pytest.mark.parametrize(
