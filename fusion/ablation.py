@@ -9,32 +9,35 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
+from fusion.data import layout
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.data.atomic import together
 from fusion.data.errors import FusionError, examples, require_range
 from fusion.data.scores import balanced_accuracy, bootstrap
 from fusion.data.stores import read_json, write_json
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 from fusion.features.backbone import find_backbone
 from fusion.features.embedding import Embedder
-from fusion.model.classifier import inner_val
-from fusion.model.fitting import fit_for, fit_until_best
+from fusion.model.classifier import fit_net
 from fusion.model.job import Job
+from fusion.model.net import FusionNet
 from fusion.model.parallel import run_each
 from fusion.model.protocol import plan
-from fusion.model.rows import Rows, withheld
-from fusion.model.sampling import sample_logits
+from fusion.model.rows import Picked, Rows, withheld
+from fusion.model.sampling import mean_probabilities
 from fusion.report.ablation import write_ablation_section
 
 PROBE, MASKS, WITHHELD, COLOUR_BLIND = "linear probe", "masks only", "all, colours withheld", "colour-blind"
 # Where u−r divides the red sequence from the blue cloud at low redshift.
 RED_ABOVE = 2.22
 CLASS_WORDS = {"red_spirals": r"spiral", "blue_ellipticals": r"ellipt|smooth|round|in.between|cigar"}
+# What is kept of a galaxy's probabilities: the most probable class, and the log loss of the true one.
+OUTCOME = np.dtype([("predicted", np.int32), ("nll", np.float32)])
 
 
 def ablate(
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     seeds: int = 3,
     cv: int | None = None,
@@ -56,7 +59,7 @@ def ablate(
         cv = 5 if cv is None and split is None and job.seen.empty else cv
         plans = [plan(job, split, None, cv, seed, allow_leakage, "ablate") for seed in range(seeds)]
         ids, classes, scored = plans[0].galaxies.index, plans[0].classes, plans[0].galaxies["fold"].to_numpy() >= 0
-        rows = job.rows(ids, classes)
+        rows = job.rows(ids, classes, most_looks=0)
         families = _families(classes, {"red_spirals": spirals, "blue_ellipticals": ellipticals})
         variants = _variants(rows, _greyscale(job, ids) if colour_blind else None)
         runs = [
@@ -65,11 +68,11 @@ def ablate(
             for fold in range(cv or 1)
         ]
         val = None if cv else (plans[0].galaxies["part"] == "val").to_numpy()
-        calls = [(variants, out, val, len(classes), seed) for seed, out in runs]
-        probabilities: dict[str, FloatArray] = {}
-        for (seed, out), found in zip(runs, run_each("Ablating", _score_fold, calls), strict=True):
+        calls = [(variants, out, val, ids.isin(job.seen.index), len(classes), seed) for seed, out in runs]
+        outcomes: dict[str, np.ndarray] = {}
+        for (seed, out), found in zip(runs, run_each("Ablating", score_fold, calls, len(rows)), strict=True):
             for name, values in found.items():
-                probabilities.setdefault(name, np.zeros((seeds, len(ids), len(classes))))[seed, out] = values
+                outcomes.setdefault(name, np.zeros((seeds, len(ids)), OUTCOME))[seed, out] = values
 
         u_r = (
             job.tables["colours"]["u_r"].reindex(ids).to_numpy()
@@ -79,9 +82,8 @@ def ablate(
         coloured = {"red_spirals": u_r > RED_ABOVE, "blue_ellipticals": u_r < RED_ABOVE}
         groups = {name: (coloured[name] & np.isin(rows.codes, family))[scored] for name, family in families.items()}
         groups = {name: members for name, members in groups.items() if members.any()}
-        result = _compare(
-            {name: values[:, scored] for name, values in probabilities.items()}, rows.codes[scored], groups, families
-        )
+        outcomes = {name: values[:, scored] for name, values in outcomes.items()}
+        result = _compare(outcomes, rows.codes[scored], classes, groups, families)
         held_out = f"{cv}-fold cross-validation" if cv else "the test part"
         result |= {
             "design": f"{scored.sum():,} galaxies, over {seeds} seeds of {held_out}, with classes weighted equally.",
@@ -90,9 +92,10 @@ def ablate(
             "doubt": job.provenance.doubt,
             "simulated": job.sample.source.simulated,
         }
-        write_json(result, folder / "ablation.json")
-        write_ablation_section(folder, result)
-        return read_json(folder / "ablation.json")
+        with together():
+            write_json(result, folder / layout.ABLATION)
+            write_ablation_section(folder, result)
+        return read_json(folder / layout.ABLATION)
 
 
 def _families(classes: Sequence[str], named: Mapping[str, Iterable[str] | None]) -> dict[str, list[int]]:
@@ -108,7 +111,7 @@ def _families(classes: Sequence[str], named: Mapping[str, Iterable[str] | None])
     return families
 
 
-def _greyscale(job: Job, ids: pd.Index) -> FloatArray | None:
+def _greyscale(job: Job, ids: pd.Index) -> Picked | None:
     about, source = job.about["image"], job.sample.source
     if about["recipe"] is None:
         return None
@@ -116,78 +119,102 @@ def _greyscale(job: Job, ids: pd.Index) -> FloatArray | None:
         {**about["recipe"], "greyscale": True}, find_backbone(about, job.folder.path), job.folder.cache
     )
     grey = embedder([galaxy for galaxy in source.galaxies() if galaxy.id in ids], source.path)
-    return pd.DataFrame(grey.embeddings, grey.ids).reindex(ids).to_numpy()
+    if failures := grey.mapped.failures:
+        raise FusionError(f"{source.path}: a galaxy with features cannot be read now: {next(iter(failures.values()))}.")
+    return Picked(grey.embeddings, pd.Index(grey.ids).get_indexer(ids))
 
 
-def _variants(rows: Rows, grey: FloatArray | None) -> dict[str, Rows]:
-    names = list(rows.inputs)
+def _variants(rows: Rows, grey: Picked | None) -> dict[str, Rows]:
+    names = list(rows.stored)
     subsets = [subset for size in range(1, len(names) + 1) for subset in combinations(names, size)]
     variants = {" + ".join(subset): rows.only(subset) for subset in subsets}
-    if tables := [np.isfinite(rows.inputs[name]) for name in names if name != "image"]:
-        variants = {MASKS: replace(rows, inputs={"morphometry": np.hstack(tables).astype(np.float32)}), **variants}
+    if tables := [np.isfinite(np.asarray(rows.stored[name])) for name in names if name != "image"]:
+        variants = {MASKS: replace(rows, stored={"morphometry": np.hstack(tables).astype(np.float32)}), **variants}
     if grey is not None:
-        variants[COLOUR_BLIND] = replace(rows, inputs={**rows.inputs, "image": grey}).only(
+        variants[COLOUR_BLIND] = replace(rows, stored={**rows.stored, "image": grey}).only(
             n for n in names if n != "colours"
         )
     return variants
 
 
-def _score_fold(
-    variants: Mapping[str, Rows], out: BoolArray, val: BoolArray | None, classes: int, seed: int
-) -> dict[str, FloatArray]:
-    """Return each variant's probabilities for the held-out rows, trained as `fit_classifier` trains its net."""
-    logits, full = {}, max(variants, key=lambda name: len(variants[name].inputs))
+def _outcomes(net: FusionNet, rows: Rows) -> np.ndarray:
+    probabilities, outcomes = mean_probabilities(net, rows.stored), np.empty(len(rows), OUTCOME)
+    outcomes["predicted"] = probabilities.argmax(axis=1)
+    outcomes["nll"] = -np.log(probabilities[np.arange(len(rows)), rows.codes].clip(1e-12))
+    return outcomes
+
+
+def score_fold(
+    variants: Mapping[str, Rows], out: BoolArray, val: BoolArray | None, seen: BoolArray, classes: int, seed: int
+) -> dict[str, np.ndarray]:
+    """Return each variant's `OUTCOME` for the rows held ``out``, from the net that `train` would fit to the rest."""
+    outcomes, full = {}, max(variants, key=lambda name: len(variants[name].stored))
     for name, rows in variants.items():
-        pool, test = rows[~out], rows[out].inputs
-        stop = inner_val(pool, seed) if val is None else val[~out]
-        net, epochs = fit_until_best(pool[~stop], pool[stop], classes, seed)
-        net = fit_for(pool, epochs, classes, seed) if val is None else net
+        net, test = fit_net(rows[~out], classes, seed, None if val is None else val[~out], seen[~out]).net, rows[out]
         if name == "image":
-            logits[PROBE] = sample_logits(fit_for(pool if val is None else pool[~stop], 0, classes, seed), test)
-        logits[name] = sample_logits(net, test)
-        if name == full and "colours" in test:
-            logits[WITHHELD] = sample_logits(net, withheld(test, "colours"))
-    return {name: softmax(values, axis=-1).mean(axis=0) for name, values in logits.items()}
+            outcomes[PROBE] = _outcomes(net.trusted(0), test)
+        outcomes[name] = _outcomes(net, test)
+        if name == full and "colours" in test.stored:
+            outcomes[WITHHELD] = _outcomes(net, replace(test, stored=withheld(test.stored, "colours")))
+    return outcomes
 
 
-def _estimate(name: str, codes: IntArray, values: FloatArray) -> dict[str, Any]:
+def estimate(name: str, codes: IntArray, values: FloatArray) -> dict[str, Any]:
     """Return the mean over classes of a quantity's class means, with its interval over galaxies."""
     interval = bootstrap(lambda at: balanced_accuracy(codes[at], values[at]), len(codes))
     return {name: balanced_accuracy(codes, values), f"{name}_interval": interval}
 
 
+def gains_by_class(codes: IntArray, gains: FloatArray, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Return each class's mean of the galaxies' paired ``gains`` in recall, with its interval."""
+    members = {name: codes == code for code, name in enumerate(classes) if code in codes}
+    return {name: estimate("gain", np.zeros(rows.sum(), int), gains[rows]) for name, rows in members.items()}
+
+
 def _compare(
-    probabilities: Mapping[str, FloatArray],
+    outcomes: Mapping[str, np.ndarray],
     codes: IntArray,
+    classes: Sequence[str],
     groups: Mapping[str, BoolArray],
     families: Mapping[str, list[int]],
 ) -> dict[str, Any]:
-    predicted = {name: values.argmax(axis=-1) for name, values in probabilities.items()}
+    predicted = {name: values["predicted"] for name, values in outcomes.items()}
     correct = {name: (guesses == codes).mean(axis=0) for name, guesses in predicted.items()}
     variants = {}
-    for name, values in probabilities.items():
-        scores = _estimate("balanced_accuracy", codes, correct[name]) | _estimate(
+    for name, values in outcomes.items():
+        scores = estimate("balanced_accuracy", codes, correct[name]) | estimate(
             "gain", codes, correct[name] - correct["image"]
         )
-        scores["nll"] = balanced_accuracy(
-            codes, -np.log(values[:, np.arange(len(codes)), codes].clip(1e-12)).mean(axis=0)
-        )
+        scores["nll"] = balanced_accuracy(codes, values["nll"].mean(axis=0))
         for group, members in groups.items():
             kept = np.isin(predicted[name][:, members], families[group]).mean(axis=0)
-            scores |= _estimate(group, np.zeros(len(kept), int), kept)
+            scores |= estimate(group, np.zeros(len(kept), int), kept)
         variants[name] = scores
     full = max(["image", *variants], key=lambda name: name.count("+"))
     pairs = [(full, other) for other in ("image", PROBE) if other != full]
     if WITHHELD in variants:
         pairs.append((WITHHELD, full.removesuffix(" + colours")))
-    comparisons = [{"first": a, "second": b, **_estimate("gain", codes, correct[a] - correct[b])} for a, b in pairs]
+    comparisons = [{"first": a, "second": b, **estimate("gain", codes, correct[a] - correct[b])} for a, b in pairs]
+    fused = [name for name in variants if name.startswith("image + ")]
+    by_class = {name: gains_by_class(codes, correct[name] - correct["image"], classes) for name in fused}
     return {
-        "conclusions": list(map(_conclusion, comparisons)),
+        "conclusions": [*map(_conclusion, comparisons), *(_where(full, by_class[full]) if by_class else [])],
         "comparisons": comparisons,
         "reference": "image",
         "variants": variants,
+        "by_class": by_class,
         "colour_groups": {group: int(members.sum()) for group, members in groups.items()},
     }
+
+
+def _where(name: str, by_class: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Name the classes whose recall differs from the image's beyond the error, if there are any."""
+    clear = [
+        f"{label} {scores['gain']:+.3f}"
+        for label, scores in sorted(by_class.items(), key=lambda each: -each[1]["gain"])
+        if np.prod(scores["gain_interval"]) > 0
+    ]
+    return [f"Recall of '{name}' against 'image', where beyond the error: {', '.join(clear)}."] if clear else []
 
 
 def _conclusion(comparison: Mapping[str, Any]) -> str:

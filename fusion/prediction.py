@@ -8,20 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fusion.data.arrays import FloatArray
+from fusion.data import layout
+from fusion.data.arrays import IntArray
 from fusion.data.errors import FusionError, require_range
 from fusion.data.matching import load_roster
 from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
+from fusion.data.provenance import Provenance
 from fusion.data.sources import Source, in_memory, open_source
 from fusion.data.tables import check_output, write_table
-from fusion.data.workdir import DEFAULT_WORKDIR, Workdir
+from fusion.data.workdir import Workdir
 from fusion.features.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
 from fusion.model.calibration import COVERAGE_RANGE
 from fusion.model.classifier import Classifier
-from fusion.model.job import table_inputs
+from fusion.model.inputs import table_inputs
 from fusion.model.novelty import looks
+from fusion.model.rows import Picked, blocks
 from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.morphometry.batch import measure_galaxies
@@ -40,11 +43,13 @@ MORPHOMETRY_COLUMNS = [
 ]
 # What is left of the net's opinion on an input unlike its training set: the ranking, but no confidence.
 TRUST_WHEN_UNLIKE = 0.05
+# Galaxies × passes whose probabilities are held at once.
+SAMPLED_AT_ONCE = 500_000
 
 
 def predict(
     source: str | Path | Source | pd.DataFrame | np.ndarray | Sequence[np.ndarray],
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     out: str | Path | None = None,
     model: str | Path | None = None,
@@ -68,13 +73,12 @@ def predict(
     require_range("coverage", coverage, *COVERAGE_RANGE)
     require_range("passes", passes, *PASSES_RANGE)
     folder = Workdir(Path(workdir))
-    saved = SavedModel.open(folder / "model" if model is None else Path(model))
+    saved, classifier, provenance = _read_model(folder / layout.MODEL if model is None else Path(model))
     about, classes = saved.record["inputs"], saved.classes
     opened = open_source(source) if isinstance(source, str | Path | Source) else in_memory(source, catalogue)
     if out is not None:
         out = check_output(out, keep=[opened.path, *([Path(photometry)] if isinstance(photometry, str | Path) else [])])
     shares = class_frequencies(frequencies, classes)
-    classifier = Classifier.read(saved.weights(), saved.record["widths"])
     # The cache is safe to share with other commands, so the work folder is not locked.
     cache = folder.cache if folder.path.is_dir() else None
 
@@ -82,29 +86,37 @@ def predict(
     tables = {"colours": _colours(opened, photometry, about.get("colours"))}
     tables["morphometry"] = _morphometry(opened, about.get("morphometry"), cache)
     roster = load_roster(opened, cache)
-    failures = roster["failure"].copy()
-    inputs = {name: table_inputs(table, name, ids) for name, table in tables.items() if name in about}
+    failures, framing = roster["failure"].copy(), pd.Series("", ids, dtype=str)
+    values = {name: table_inputs(tables[name], saved.columns[name], ids) for name in tables if name in about}
+    inputs = {name: Picked.of(each) for name, each in values.items()}
     if "image" in about:
-        inputs["image"], lost = _embeddings(opened, saved, features, backbone, cache)
+        inputs["image"], lost, cautions = _embeddings(opened, saved, features, backbone, cache)
         failures.update(pd.Series(lost, dtype=str))
-    unknown = ~np.any([np.isfinite(values).any(axis=1) for values in inputs.values()], axis=0)
-    failures = failures.mask(unknown & (failures == ""), f"it has no {' or '.join(about)}, which the model needs")
-    good = (failures == "").to_numpy()
-    if not good.any():
+        framing.update(pd.Series(cautions, dtype=str))
+    else:
+        unknown = ~np.isfinite(np.hstack(list(values.values()))).any(axis=1)
+        failures = failures.mask(unknown & (failures == ""), f"it has no {' or '.join(about)}, which the model needs")
+    good = np.flatnonzero(failures == "")
+    if not len(good):
         raise FusionError(f"{opened.path}: no galaxy could be classified. The first: {failures.iloc[0]}.")
 
-    inputs = {name: values[good] for name, values in inputs.items()}
-    sampled = classifier.sample(inputs, passes, seed, shares)
-    sets = classifier.calibration.sets(sampled.mean(axis=0), coverage, by_class, shares)
-    novelty = classifier.unlike(inputs, looks(roster.loc[good, "fingerprint"]))
-    unlike = novelty.pop("unlike_training").to_numpy()
-    sampled[:, unlike] = TRUST_WHEN_UNLIKE * sampled[:, unlike] + (1 - TRUST_WHEN_UNLIKE) / len(classes)
-    sets[unlike] = True
-    found = describe(sampled, sets, classes).join(novelty).set_axis(ids[good]).reindex(ids)
+    def classify(rows: IntArray) -> pd.DataFrame:
+        block = {name: each[rows] for name, each in inputs.items()}
+        sampled = classifier.sample(block, passes, seed, shares)
+        sets = classifier.calibration.sets(sampled.mean(axis=0), coverage, by_class, shares)
+        novelty = classifier.unlike(block, looks(roster["fingerprint"].iloc[rows]))
+        unlike = novelty["unlike_training"].to_numpy()
+        sampled[:, unlike] = TRUST_WHEN_UNLIKE * sampled[:, unlike] + (1 - TRUST_WHEN_UNLIKE) / len(classes)
+        sets[unlike] = True
+        return describe(sampled, sets, classes).join(novelty).set_axis(ids[rows])
+
+    found = pd.concat([classify(good[rows]) for rows in blocks(len(good), SAMPLED_AT_ONCE // passes)])
+    unlike_training, found = found.pop("unlike_training").reindex(ids, fill_value=False), found.reindex(ids)
     found["prediction_set"] = [names if isinstance(names, list) else [] for names in found["prediction_set"]]
     flags = {
-        "in_training": ids.isin(saved.provenance().recognise(roster, opened.path, cache).index),
-        "unlike_training": ids.isin(ids[good][unlike]),
+        "in_training": ids.isin(provenance.recognise(roster, opened.path, cache).index),
+        "unlike_training": unlike_training,
+        "framing": framing,
         "leakage": saved.record["leakage"],
         "failure": failures,
     }
@@ -124,6 +136,20 @@ def predict(
     if out is not None:
         write_table(table, out, table.attrs)
     return table
+
+
+def _read_model(folder: Path) -> tuple[SavedModel, Classifier, Provenance]:
+    """Read a model's files, again if a `train` beside this command replaced them meanwhile."""
+    while True:
+        saved = SavedModel.open(folder)
+        try:
+            read = saved, Classifier.read(saved.weights(), saved.record["widths"]), saved.provenance()
+        except FusionError:
+            if saved.is_current():
+                raise
+        else:
+            if saved.is_current():
+                return read
 
 
 def _colours(
@@ -160,8 +186,11 @@ def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path 
 
 def _embeddings(
     source: Source, saved: SavedModel, file: str | Path | None, backbone: str | Path | None, cache: Path | None
-) -> tuple[FloatArray, dict[str, str]]:
-    """Return an embedding for each row of the source, made as the model's were, and why some are NaN."""
+) -> tuple[Picked, dict[str, str], dict[str, str]]:
+    """Return the source's embeddings, made as the model's were, with failures and framing cautions by id.
+
+    The row of a galaxy that failed must not be read.
+    """
     about, width = saved.record["inputs"]["image"], saved.record["widths"]["image"]
     if (about["recipe"] is None) != (file is not None):
         raise FusionError(
@@ -173,9 +202,10 @@ def _embeddings(
         embeddings, failures = read_embeddings(Path(file), source)
         if embeddings.shape[1] != width:
             raise FusionError(f"{file}: the features are {embeddings.shape[1]} wide, but the model's are {width}.")
-        return embeddings, failures
+        return Picked.of(embeddings), failures, {}
     weights = (
         open_backbone(backbone) if backbone else find_backbone(about, saved.folder.parent, saved.folder / "backbone")
     )
     done = Embedder.as_recorded(about["recipe"], weights, cache)(source.galaxies(), source.path)
-    return pd.DataFrame(done.embeddings, done.ids).reindex(source.table.index).to_numpy(), done.mapped.failures
+    places = pd.Index(done.ids).get_indexer(source.table.index)
+    return Picked(done.embeddings, places), done.mapped.failures, done.cautions

@@ -18,7 +18,7 @@ from fusion.model.calibration import Calibration
 from fusion.model.fitting import fit_for, fit_until_best
 from fusion.model.net import FusionNet
 from fusion.model.novelty import Novelty
-from fusion.model.rows import Inputs, Rows
+from fusion.model.rows import BLOCK, Picked, Rows, Stored, drawn
 from fusion.model.sampling import PASSES, sample_logits
 
 CROSS_FIT_FOLDS = 5
@@ -26,11 +26,13 @@ CROSS_FIT_FOLDS = 5
 LARGE_VAL = 1000
 # Where there is no val part, one galaxy in so many stands in for it.
 INNER_VAL_FOLDS = 7
+# More calibration galaxies than this would add only to the size of the model.
+MOST_CALIBRATED = 8192
 
 
-def _embeddings(inputs: Inputs) -> FloatArray:
+def _embeddings(inputs: Stored) -> FloatArray | Picked:
     """Return the image inputs, which have no columns in a model without that branch."""
-    return np.nan_to_num(inputs["image"]) if "image" in inputs else next(iter(inputs.values()))[:, :0]
+    return inputs["image"] if "image" in inputs else np.empty((len(next(iter(inputs.values()))), 0))
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,12 @@ class Classifier:
     novelty: Novelty
 
     def sample(
-        self, inputs: Inputs, passes: int = PASSES, seed: int = 0, frequencies: FloatArray | None = None
+        self, inputs: Stored, passes: int = PASSES, seed: int = 0, frequencies: FloatArray | None = None
     ) -> FloatArray:
         """Return calibrated probabilities shaped (passes, galaxies, classes)."""
         return self.calibration.probabilities(sample_logits(self.net, inputs, passes, seed), frequencies)
 
-    def unlike(self, inputs: Inputs, looks: FloatArray) -> pd.DataFrame:
+    def unlike(self, inputs: Stored, looks: FloatArray) -> pd.DataFrame:
         """Tabulate each input's ``novelty``, whether it is ``unlike_training``, and if so the ``unlike_reason``."""
         novelty, reasons = self.novelty(_embeddings(inputs), looks)
         return pd.DataFrame({"novelty": novelty, "unlike_training": novelty > 1, "unlike_reason": reasons})
@@ -70,7 +72,7 @@ class Classifier:
                 arrays: dict[str, Any] = load_file(path)
                 calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
                 with torch.random.fork_rng(devices=[]):
-                    net = FusionNet(widths, len(calibration.bias)).eval()
+                    net = FusionNet(widths, len(calibration.bias), joint="net.joint.weight" in arrays).eval()
                 net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
                 novelty = Novelty(*(arrays[f"novelty.{field.name}"] for field in fields(Novelty)))
         except SafetensorError as error:
@@ -79,13 +81,13 @@ class Classifier:
 
 
 @dataclass(frozen=True)
-class Fit:
-    """A classifier, its best epoch, and which of the rows given ``trained``, ``selected`` and ``calibrated`` it.
+class FittedNet:
+    """A ``net``, its best epoch, and which of the rows given ``trained`` and ``selected`` it, or may calibrate it.
 
-    If ``cross_fitted``, each calibration galaxy was scored by a twin of the net that had not trained on it.
+    If ``cross_fitted``, those ``calibrated`` trained it too, and must be scored by twins of the net.
     """
 
-    classifier: Classifier
+    net: FusionNet
     epochs: int
     cross_fitted: bool
     trained: BoolArray
@@ -93,38 +95,52 @@ class Fit:
     calibrated: BoolArray
 
 
-def inner_val(rows: Rows, seed: int) -> BoolArray:
-    """Mark the rows that stop training where no val part is given."""
-    return assign_folds(rows.codes, rows.groups, INNER_VAL_FOLDS, seed) == 0
+@dataclass(frozen=True)
+class Fit(FittedNet):
+    """A fitted net, and the ``classifier`` made of it."""
+
+    classifier: Classifier
+
+
+def fit_net(
+    rows: Rows, classes: int, seed: int, val: BoolArray | None = None, seen: BoolArray | None = None
+) -> FittedNet:
+    """Fit the net alone. ``val`` marks the rows that must not train, and ``seen`` those that shaped the backbone.
+
+    Without ``val``, a share of the rows finds the number of epochs; a small sample then trains again with them in.
+    """
+    stop = assign_folds(rows.codes, rows.groups, INNER_VAL_FOLDS, seed) == 0 if val is None else val
+    seen = np.zeros(len(rows), bool) if seen is None else seen
+    cross_fit = bool(not seen.any() and stop.sum() < LARGE_VAL)
+    reserved = stop & ~seen & (not cross_fit)
+    if reserved.sum() > 0.6 * stop.sum():
+        reserved[reserved] = calibration_share(rows.codes[reserved], rows.groups[reserved])
+    trained, selected = ~stop, stop & ~reserved
+    net, epochs = fit_until_best(rows[trained], rows[selected], classes, seed)
+    if cross_fit and val is None:
+        net, trained = fit_for(rows, epochs, classes, seed), np.ones(len(rows), bool)
+    return FittedNet(net, epochs, cross_fit, trained, selected, ~stop if cross_fit else reserved)
 
 
 def fit_classifier(
     rows: Rows, classes: int, seed: int, val: BoolArray | None = None, seen: BoolArray | None = None
 ) -> Fit:
-    """Fit and calibrate. ``val`` marks the rows that must not train, and ``seen`` those that shaped the backbone.
-
-    Without ``val``, a share of the rows finds the number of epochs; a small sample then trains again with them in.
-    """
-    reuse_val, val = val is None, inner_val(rows, seed) if val is None else val
-    seen = np.zeros(len(rows), bool) if seen is None else seen
-    cross_fit = not seen.any() and val.sum() < LARGE_VAL
-    reserved = val & ~seen & (not cross_fit)
-    if reserved.sum() > 0.6 * val.sum():
-        reserved[reserved] = calibration_share(rows.codes[reserved], rows.groups[reserved])
-    trained, selected = ~val, val & ~reserved
-    net, epochs = fit_until_best(rows[trained], rows[selected], classes, seed)
-    if cross_fit:
-        calibrated, trained = ~val, trained | reuse_val
-        logits = _cross_fitted_logits(rows, trained, calibrated, epochs, classes, seed)
-        net = fit_for(rows, epochs, classes, seed) if reuse_val else net
+    """Fit a net as `fit_net` does, calibrate it, and learn what its training galaxies are like."""
+    fit = fit_net(rows, classes, seed, val, seen)
+    trained, calibrated = rows[fit.trained], rows[fit.calibrated]
+    if fit.cross_fitted:
+        logits = _cross_fitted_logits(rows, fit.trained, fit.calibrated, fit.epochs, classes, seed)
     else:
-        calibrated, logits = reserved, sample_logits(net, rows[reserved].inputs)
-    counts = np.bincount(rows.codes, minlength=classes).clip(0.5)
-    calibration = Calibration.fit(logits, rows.codes[calibrated], counts / counts.sum())
-    embeddings, distinct = _embeddings(rows.inputs), np.unique(rows.groups[trained], return_index=True)[1]
-    usual = np.empty((0, 2)) if rows.looks is None else rows.looks[trained][distinct]
-    novelty = Novelty.fit(embeddings[trained][distinct], usual, embeddings[reserved])
-    return Fit(Classifier(net, calibration, novelty), epochs, cross_fit, trained, selected, calibrated)
+        logits = sample_logits(fit.net, calibrated.stored)
+    counts, kept = np.bincount(rows.codes, minlength=classes).clip(0.5), drawn(len(calibrated), MOST_CALIBRATED)
+    calibration = Calibration.fit(logits[:, kept], calibrated.codes[kept], counts / counts.sum())
+    distinct = trained[np.unique(trained.groups, return_index=True)[1]]
+    novelty = Novelty.fit(
+        np.asarray(_embeddings(distinct.at_most(BLOCK).stored)),
+        np.empty((0, 2)) if distinct.looks is None else distinct.looks,
+        _embeddings(rows[fit.calibrated & ~fit.trained].stored),
+    )
+    return Fit(**vars(fit), classifier=Classifier(fit.net, calibration, novelty))
 
 
 def _cross_fitted_logits(
@@ -136,5 +152,5 @@ def _cross_fitted_logits(
     logits = np.empty((PASSES, len(rows), classes), np.float32)
     for fold in range(folds.max() + 1):
         net = fit_for(rows[trained & (folds != fold)], epochs, classes, seed)
-        logits[:, folds == fold] = sample_logits(net, rows[folds == fold].inputs)
+        logits[:, folds == fold] = sample_logits(net, rows[folds == fold].stored)
     return logits[:, scored]

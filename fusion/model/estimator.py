@@ -12,9 +12,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fusion.data.arrays import FloatArray
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.layout import DEFAULT_WORKDIR
+from fusion.data.workdir import open_workdir
 from fusion.model.classifier import fit_classifier
-from fusion.model.job import TABLE_COLUMNS, Job
+from fusion.model.inputs import TABLE_COLUMNS
+from fusion.model.job import Job
 from fusion.model.rows import Inputs, Rows
 
 FEWEST_GALAXIES = 5
@@ -96,4 +98,6 @@ def feature_table(workdir: str | Path = DEFAULT_WORKDIR) -> tuple[pd.DataFrame, 
         pd.DataFrame(values, ids, TABLE_COLUMNS.get(name) or [f"embedding_{n}" for n in range(values.shape[1])])
         for name, values in job.inputs(ids).items()
     ]
-    return pd.concat(parts, axis=1), job.sample.roster.loc[ids, "label"], job.sample.groups[ids]
+    # The five statistics and the colours keep their places for those who pick columns by position.
+    table = pd.concat(parts, axis=1).sort_index(axis=1, key=lambda names: names == "ellipticity", kind="stable")
+    return table, job.sample.roster.loc[ids, "label"], job.sample.groups[ids]

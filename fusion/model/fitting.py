@@ -2,29 +2,37 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.optim.adamw import adamw
 
-from fusion.model.net import FusionNet
+from fusion.data.arrays import FloatArray, IntArray
+from fusion.model.net import DroppedLinear, FusionNet, Scaled, either
 from fusion.model.probe import class_weights, fit_probe
-from fusion.model.rows import Inputs, Rows
+from fusion.model.rows import BLOCK, Rows, Stored
 
 MAX_EPOCHS, PATIENCE = 100, 8
 LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.05
-# An epoch has at least this many steps, so that small samples are not stopped before they have moved.
-STEPS = 8
-MAX_BATCH = 256
+# An epoch has at least so many steps, so that small samples are not stopped before they have moved.
+STEPS, MAX_BATCH = 8, 512
+# In a large sample an epoch is a fresh draw of so many galaxies, so that it is stopped as finely as a small one.
+EPOCH_GALAXIES = 8192
+# A modality's scaler is fitted on a draw of about so many values.
+SCALER_VALUES = 3_000_000
+# With few galaxies the branches' correction is half noise, and is halved. With this many, three quarters is kept.
+TRUSTED_AT = 2000
 # How often training hides a galaxy's whole branch, and one of a branch's values. The image branch can memorise
 # a small sample before the tables have been learned, so it is hidden most.
 HIDDEN = {"image": (0.5, 0.3), "morphometry": (0.2, 0.05), "colours": (0.2, 0.05)}
 
 
-def tensors(inputs: Inputs) -> dict[str, Tensor]:
+def tensors(inputs: Stored) -> dict[str, Tensor]:
     """Return the inputs as float32 tensors."""
-    return {name: torch.tensor(values, dtype=torch.float32) for name, values in inputs.items()}
+    return {name: torch.from_numpy(np.array(values, np.float32)) for name, values in inputs.items()}
 
 
 def _hide(name: str, scaled: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,52 +43,95 @@ def _hide(name: str, scaled: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     return scaled * (shown & kept), known & shown & kept
 
 
-def _epochs(train: Rows, classes: int) -> Iterator[FusionNet]:
-    """Yield the net as its probe alone, and again after each epoch, with classes weighted equally."""
-    inputs, codes = tensors(train.inputs), torch.tensor(train.codes)
-    net = FusionNet({name: values.shape[1] for name, values in inputs.items()}, classes)
-    for name, values in inputs.items():
-        net.scaler(name).fit(values)
-    scaled, base = net.scale(inputs), torch.zeros(len(train), classes)
+def _fit_probe(layer: DroppedLinear, train: Rows, read: Callable[[Rows], Tensor]) -> Tensor:
+    """Set a probe's weights, and return each galaxy's logits from a fit without it."""
+
+    def values(rows: IntArray) -> FloatArray:
+        return read(train[rows]).numpy()
+
+    probe = fit_probe(values, train.codes, train.groups, layer.out_features)
+    layer.load_state_dict({"weight": torch.tensor(probe.weight), "bias": torch.tensor(probe.bias)})
+    layer.requires_grad_(False)
+    return torch.tensor(probe.left_out, dtype=torch.float32)
+
+
+def _start(train: Rows, classes: int) -> tuple[FusionNet, Tensor, Tensor | None]:
+    """Return a net that is its probes alone, and the left-out logits of the image probe and the joint one."""
+    net = FusionNet({name: values.shape[1] for name, values in train.stored.items()}, classes)
+    for name, width in net.widths.items():
+        net.scaler(name).fit(tensors(train.only([name]).at_most(SCALER_VALUES // width).stored)[name])
+
+    def scaled(rows: Rows) -> Scaled:
+        return net.scale(tensors(rows.stored))
+
+    alone, joint = torch.zeros(len(train), classes), None
     if net.probe is not None:
-        probe = fit_probe(scaled["image"][0].double().numpy(), train.codes, train.groups, classes)
-        net.probe.load_state_dict({"weight": torch.tensor(probe.weight), "bias": torch.tensor(probe.bias)})
-        net.probe.requires_grad_(False)
-        # The branches learn from the probe's held-out errors, which are the ones it will make on new galaxies.
-        base = torch.tensor(probe.left_out, dtype=torch.float32)
-    balance = torch.tensor(class_weights(train.codes, classes), dtype=torch.float32)
-    trainable = [weight for weight in net.parameters() if weight.requires_grad]
-    optimiser = torch.optim.AdamW(trainable, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
-    steps = max(min(STEPS, len(train) // 8), math.ceil(len(train) / MAX_BATCH))
+        alone = _fit_probe(net.probe, train, lambda rows: scaled(rows)["image"][0])
+    if net.joint is not None:
+        net.waves.fit(scaled(train.at_most(BLOCK))["morphometry"][0])
+        joint = _fit_probe(net.joint, train, lambda rows: net.joined(scaled(rows)))
+    return net, alone, joint
+
+
+def _optimiser(weights: list[Tensor]) -> Callable[[Tensor], None]:
+    """Return a function that takes one AdamW step down a loss. The class would import torch's compiler, for 1 s."""
+    first, second = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
+    counts = [torch.zeros(()) for _ in weights]
+    settings = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "lr": LEARNING_RATE, "weight_decay": WEIGHT_DECAY}
+
+    def step(loss: Tensor) -> None:
+        slopes = list(torch.autograd.grad(loss, weights))
+        with torch.no_grad():
+            adamw(weights, slopes, first, second, [], counts, fused=True, amsgrad=False, maximize=False, **settings)
+
+    return step
+
+
+def _epochs(train: Rows, classes: int) -> Iterator[FusionNet]:
+    """Yield the net as its probes alone, and again after each epoch, with classes weighted equally."""
+    net, alone, joint = _start(train, classes)
+    codes, balance = torch.tensor(train.codes), torch.tensor(class_weights(train.codes, classes), dtype=torch.float32)
+    step = _optimiser([weight for weight in net.parameters() if weight.requires_grad])
+    count = min(len(train), EPOCH_GALAXIES)
+    steps = max(min(STEPS, count // 8), math.ceil(count / MAX_BATCH))
     while True:
         yield net.eval()
         net.train()
-        for rows in torch.randperm(len(train)).tensor_split(steps):
-            batch = {name: _hide(name, values[rows], known[rows]) for name, (values, known) in scaled.items()}
-            optimiser.zero_grad()
-            functional.cross_entropy(base[rows] + net.correction(batch), codes[rows], balance).backward()
-            optimiser.step()
+        for rows in torch.randperm(len(train))[:count].tensor_split(steps):
+            scaled = net.scale(tensors(train[rows.numpy()].stored))
+            batch = {name: _hide(name, *values) for name, values in scaled.items()}
+            # The branches learn from the probes' left-out errors, which are the ones they will make on new galaxies.
+            base = alone[rows] if joint is None else either(batch, joint[rows], alone[rows])
+            step(functional.cross_entropy(base + net.correction(batch), codes[rows], balance))
+
+
+def _shrunk(net: FusionNet, galaxies: int) -> FusionNet:
+    return net if net.probe is None else net.trusted(1 - 0.5 * TRUSTED_AT / (TRUSTED_AT + galaxies))
 
 
 def fit_until_best(train: Rows, val: Rows, classes: int, seed: int) -> tuple[FusionNet, int]:
-    """Return the net of the epoch with the least loss on ``val``, and that epoch."""
-    inputs, codes = tensors(val.inputs), torch.tensor(val.codes)
-    balance = torch.tensor(class_weights(val.codes, classes), dtype=torch.float32)
+    """Return the net of the epoch with the least loss on ``val``, or on a draw of a large one, and that epoch."""
+    val = val.at_most(BLOCK)
+    codes, balance = torch.tensor(val.codes), torch.tensor(class_weights(val.codes, classes), dtype=torch.float32)
     least, best_epoch = math.inf, 0
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         for epoch, net in enumerate(_epochs(train, classes)):
             with torch.no_grad():
-                loss = float(functional.cross_entropy(net(inputs), codes, balance))
+                if epoch == 0:
+                    scaled = net.scale(tensors(val.stored))
+                    base = net.probed(scaled)
+                loss = float(functional.cross_entropy(base + net.correction(scaled), codes, balance))
             if epoch == 0 or loss < least:
                 least, best, best_epoch = loss, copy.deepcopy(net), epoch
             if epoch in (best_epoch + PATIENCE, MAX_EPOCHS):
                 break
-    return best, best_epoch
+    return _shrunk(best, len(train)), best_epoch
 
 
 def fit_for(train: Rows, epochs: int, classes: int, seed: int) -> FusionNet:
-    """Return the net after a number of epochs; after none it is the linear probe."""
+    """Return the net after a number of epochs; after none it is its probes alone."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        return next(net for epoch, net in enumerate(_epochs(train, classes)) if epoch == epochs)
+        net = next(net for epoch, net in enumerate(_epochs(train, classes)) if epoch == epochs)
+    return _shrunk(net, len(train))

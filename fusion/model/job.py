@@ -1,48 +1,48 @@
 """What earlier steps left in a work folder, joined by id and checked against the source as it is now."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fusion.data import layout
+from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, require_choice
-from fusion.data.photometry import COLOURS, catalogue_digest
+from fusion.data.photometry import catalogue_digest
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
 from fusion.data.splits import class_codes
 from fusion.data.stores import file_digest, read_parquet
 from fusion.data.workdir import Workdir
-from fusion.features.store import FEATURES, Features
+from fusion.features.store import Features
+from fusion.model.inputs import TABLE_COLUMNS, Columns, difference, table_inputs
 from fusion.model.novelty import looks
-from fusion.model.rows import MODALITIES, Inputs, Rows
+from fusion.model.rows import MODALITIES, Inputs, Picked, Rows, Stored, drawn
 from fusion.model.saved import SavedModel
-from fusion.morphometry.result import STATISTICS
 
-TABLE_COLUMNS = {"morphometry": list(STATISTICS), "colours": list(COLOURS)}
 STEPS = {
-    "image": (FEATURES, "extract-features SOURCE"),
-    "morphometry": ("morphometry.parquet", "morphometry SOURCE"),
-    "colours": ("colours.parquet", "colours SOURCE --photometry TABLE"),
+    "image": (layout.FEATURES, "extract-features SOURCE"),
+    "morphometry": (layout.MORPHOMETRY_TABLE, "morphometry SOURCE"),
+    "colours": (layout.COLOURS_TABLE, "colours SOURCE --photometry TABLE"),
 }
-
-
-def table_inputs(table: pd.DataFrame, name: str, ids: pd.Index) -> np.ndarray:
-    """Return a modality's values for some ids from a table indexed by id, NaN for those it lacks."""
-    return table[TABLE_COLUMNS[name]].reindex(ids).to_numpy(np.float32)
 
 
 @dataclass(frozen=True)
 class Job:
-    """``tables`` holds any morphometry and colours, by id; ``about`` says how each modality was made."""
+    """``tables`` holds any morphometry and colours, by id; ``about`` says how each modality was made.
+
+    ``columns`` names those that the net reads of each table.
+    """
 
     folder: Workdir
     sample: Sample
     features: Features | None
     tables: dict[str, pd.DataFrame]
     about: dict[str, dict[str, Any]]
+    columns: Columns = field(default_factory=TABLE_COLUMNS.copy)
 
     @classmethod
     def load(cls, folder: Workdir, modalities: Iterable[str] = MODALITIES) -> "Job":
@@ -60,8 +60,8 @@ class Job:
             else:
                 table, metadata = read_parquet(folder / file)
                 tables[name], about[name] = table.set_index("id"), {**metadata, "digest": file_digest(folder / file)}
-            field = "catalogue_digest" if name == "colours" else "image_digest"
-            if about[name][field] != (catalogue_digest(source) if name == "colours" else source.image_digest):
+            key = "catalogue_digest" if name == "colours" else "image_digest"
+            if about[name][key] != (catalogue_digest(source) if name == "colours" else source.image_digest):
                 raise FusionError(
                     f"{source.path} has changed since {folder / file} was made. Run `fusion {command}` again."
                 )
@@ -81,11 +81,18 @@ class Job:
     @classmethod
     def of_model(cls, folder: Workdir, model: SavedModel) -> "Job":
         """Read the inputs that a model was trained on, refusing them if they have changed."""
-        job = cls.load(folder, model.record["modalities"])
-        if job.digests != model.record["input_digests"]:
+        job = replace(cls.load(folder, model.record["modalities"]), columns=model.columns)
+        then, now = model.record["input_digests"], job.digests
+        if changed := [name for name in then if now.get(name) != then[name]]:
+            name, remedy = changed[0], "Run `fusion train` again."
+            if name == "sample":
+                raise FusionError(
+                    f"the labels, positions or images of {job.sample.source.path} are not those that {model.folder} "
+                    f"was trained on. {remedy}"
+                )
             raise FusionError(
-                f"the labels, features or tables in {folder.path} are not those that {model.folder} was trained on. "
-                "Run `fusion train` again."
+                f"the values in {folder / STEPS[name][0]} are not those that {model.folder} was trained on: "
+                f"{difference(model.record['inputs'][name], job.about.get(name))}. {remedy}"
             )
         return job
 
@@ -94,7 +101,7 @@ class Job:
         tables, about = (
             {key: value for key, value in each.items() if key != name} for each in (self.tables, self.about)
         )
-        return Job(self.folder, self.sample, None if name == "image" else self.features, tables, about)
+        return replace(self, features=None if name == "image" else self.features, tables=tables, about=about)
 
     @property
     def provenance(self) -> Provenance:
@@ -112,20 +119,24 @@ class Job:
         labelled = self.sample.roster.index[self.sample.roster["label"] != ""]
         return (labelled.intersection(self.features.ids) if self.features else labelled).sort_values()
 
-    def inputs(self, ids: pd.Index) -> Inputs:
-        """Return the values of every loaded modality for some galaxies."""
-        image = {"image": self.features.embeddings[self.features.ids.get_indexer(ids)]} if self.features else {}
-        return image | {name: table_inputs(table, name, ids) for name, table in self.tables.items()}
+    def stored(self, ids: pd.Index) -> Stored:
+        """Return the values of every loaded modality for some galaxies, without copying their embeddings."""
+        stored: dict[str, FloatArray | Picked] = {}
+        if self.features:
+            stored["image"] = Picked(self.features.embeddings, self.features.ids.get_indexer(ids))
+        return stored | {name: table_inputs(table, self.columns[name], ids) for name, table in self.tables.items()}
 
-    def rows(self, ids: pd.Index, classes: tuple[str, ...]) -> Rows:
-        """Return some labelled galaxies as arrays."""
-        codes = class_codes(self.sample.roster.loc[ids, "label"], classes)
-        return Rows(
-            self.inputs(ids),
-            codes,
-            pd.factorize(self.sample.groups[ids])[0],
-            looks(self.sample.roster.loc[ids, "fingerprint"]),
-        )
+    def inputs(self, ids: pd.Index) -> Inputs:
+        """Return the `stored` values as arrays."""
+        return {name: np.asarray(values) for name, values in self.stored(ids).items()}
+
+    def rows(self, ids: pd.Index, classes: tuple[str, ...], most_looks: int | None = None) -> Rows:
+        """Return some labelled galaxies. Only a draw of ``most_looks`` have looks, if that is given."""
+        roster, seen = self.sample.roster, np.full((len(ids), 2), np.nan)
+        looked = drawn(len(ids), len(ids) if most_looks is None else most_looks)
+        seen[looked] = looks(roster.loc[ids[looked], "fingerprint"])
+        codes = class_codes(roster.loc[ids, "label"], classes)
+        return Rows(self.stored(ids), codes, pd.factorize(self.sample.groups[ids])[0], seen)
 
     @cached_property
     def digests(self) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """The masked-branch network. Its inputs are raw values by modality, NaN where unknown."""
 
+import copy
+import math
 from collections.abc import Callable, Mapping
 
 import torch
@@ -12,9 +14,13 @@ HEAD_WIDTH = 128
 DROPOUT, PROBE_DROPOUT = 0.3, 0.1
 # Scaled values are held within this many standard deviations, so that one wild number cannot decide a class.
 SCALED_LIMIT = 6.0
+# How many waves stand for the morphometry in the joint probe, and their squared length beside the embedding's.
+WAVES, WAVE_WEIGHT = 64, 0.5
 
 # For each layer with dropout, its weights in every pass of MC dropout, shaped (passes, outputs, inputs).
 Thinned = Mapping[nn.Module, Tensor]
+# For each modality, its scaled values and which of them are known.
+Scaled = Mapping[str, tuple[Tensor, Tensor]]
 
 
 class Scaler(nn.Module):
@@ -100,17 +106,45 @@ class Branch(nn.Module):
         return self.second(hidden, thinned, valid) * valid[:, None]
 
 
-class FusionNet(nn.Module):
-    """A branch a modality and a head over them, which corrects a linear probe on the image embedding.
+class Waves(nn.Module):
+    """Cosines and sines of random mixes of scaled values, on which a linear fit is a fit with a Gaussian kernel.
 
-    The logits are for equally common classes.
+    A class holds a region of the morphometric planes, not one side of a line, so the values alone would not do.
     """
 
-    def __init__(self, widths: Mapping[str, int], classes: int) -> None:
+    frequencies: Tensor
+    mean: Tensor
+
+    def __init__(self, width: int, beside: int) -> None:
+        super().__init__()
+        self.amplitude = math.sqrt(WAVE_WEIGHT * beside / WAVES)
+        self.register_buffer("frequencies", torch.randn(width, WAVES) / math.sqrt(width))
+        self.register_buffer("mean", torch.zeros(2 * WAVES))
+
+    def fit(self, scaled: Tensor) -> None:
+        """Centre the waves on training rows, so that dropping one moves no class on average."""
+        self.mean = self.mean + self(scaled).mean(dim=0)
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        phases = scaled @ self.frequencies
+        return self.amplitude * torch.cat([phases.cos(), phases.sin()], dim=1) - self.mean
+
+
+class FusionNet(nn.Module):
+    """A branch a modality and a head over them, which corrects a linear probe. The logits are for equal classes.
+
+    The probe reads the embedding. With ``joint``, galaxies that have morphometry get one that reads that too.
+    """
+
+    def __init__(self, widths: Mapping[str, int], classes: int, joint: bool = True) -> None:
         super().__init__()
         self.widths, self.classes = dict(widths), classes
         self.branches = nn.ModuleDict({name: Branch(name, width) for name, width in widths.items()})
         self.probe = DroppedLinear(widths["image"], classes, PROBE_DROPOUT) if "image" in widths else None
+        self.joint = None
+        if joint and {"image", "morphometry"} <= widths.keys():
+            self.waves = Waves(widths["morphometry"], widths["image"])
+            self.joint = DroppedLinear(widths["image"] + 2 * WAVES, classes, PROBE_DROPOUT)
         self.head = Layer(sum(BRANCHES[name][1] for name in widths), HEAD_WIDTH, DROPOUT)
         self.out = DroppedLinear(HEAD_WIDTH, classes, DROPOUT)
         nn.init.zeros_(self.out.weight)
@@ -130,17 +164,38 @@ class FusionNet(nn.Module):
         layers = [layer for layer in self.modules() if isinstance(layer, DroppedLinear) and layer.dropout]
         return {layer: layer.weight.detach() * masks(layer.in_features, layer.dropout) for layer in layers}
 
-    def scale(self, inputs: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
+    def scale(self, inputs: Mapping[str, Tensor]) -> Scaled:
         """Return each modality's scaled values and which are known."""
         return {name: self.scaler(name)(inputs[name]) for name in self.widths}
 
-    def correction(self, scaled: Mapping[str, tuple[Tensor, Tensor]], thinned: Thinned | None = None) -> Tensor:
+    def joined(self, scaled: Scaled) -> Tensor:
+        """Return what the joint probe reads."""
+        return torch.cat([scaled["image"][0], self.waves(scaled["morphometry"][0])], dim=1)
+
+    def probed(self, scaled: Scaled, thinned: Thinned | None = None) -> Tensor | float:
+        """Return the logits of each galaxy's probe, or 0 in a net without the image."""
+        if self.probe is None:
+            return 0.0
+        alone = self.probe(scaled["image"][0], thinned)
+        return alone if self.joint is None else either(scaled, self.joint(self.joined(scaled), thinned), alone)
+
+    def correction(self, scaled: Scaled, thinned: Thinned | None = None) -> Tensor:
         """Return what the branches add to the probe's logits."""
         fused = torch.cat([branch(*scaled[name], thinned) for name, branch in self.branches.items()], dim=-1)
         return self.out(self.head(fused, thinned), thinned)
 
+    def trusted(self, share: float) -> "FusionNet":
+        """Return a copy that makes only a share of this net's correction. With none it is the probes alone."""
+        net = copy.deepcopy(self)
+        net.out.load_state_dict({name: share * weight for name, weight in self.out.state_dict().items()})
+        return net
+
     def forward(self, inputs: Mapping[str, Tensor], thinned: Thinned | None = None) -> Tensor:
         """Return logits shaped (galaxies, classes), or with ``thinned`` (passes, galaxies, classes)."""
         scaled = self.scale(inputs)
-        logits = self.correction(scaled, thinned)
-        return logits if self.probe is None else logits + self.probe(scaled["image"][0], thinned)
+        return self.correction(scaled, thinned) + self.probed(scaled, thinned)
+
+
+def either(scaled: Scaled, joint: Tensor, alone: Tensor) -> Tensor:
+    """Return the joint probe's logits for galaxies with any morphometry, and the image probe's for the rest."""
+    return joint.where(scaled["morphometry"][1].any(dim=1, keepdim=True), alone)

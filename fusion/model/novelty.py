@@ -8,6 +8,7 @@ import numpy as np
 
 from fusion.data.arrays import FloatArray
 from fusion.data.fingerprint import SIDE, thumbnail
+from fusion.model.rows import Picked, blocks
 
 # The three tests, and the shares of ordinary galaxies that the first two flag.
 REASONS = ("embedding", "compact", "sky")
@@ -47,12 +48,12 @@ class Novelty:
     limits: FloatArray
 
     @classmethod
-    def fit(cls, embeddings: FloatArray, usual: FloatArray, unseen: FloatArray) -> "Novelty":
+    def fit(cls, embeddings: FloatArray, usual: FloatArray, unseen: FloatArray | Picked) -> "Novelty":
         """Fit the embeddings and `looks` of distinct training galaxies.
 
         ``unseen`` has embeddings of galaxies that did not train the backbone, which can lie further out.
         """
-        embeddings = embeddings.astype(float)
+        embeddings = np.nan_to_num(embeddings.astype(float), copy=False)
         count, mean, scale = len(embeddings), embeddings.mean(axis=0), embeddings.std(axis=0) + 1e-9
         scaled = (embeddings - mean) / scale
         spectrum, axes = np.linalg.eigh(scaled.T @ scaled / count)
@@ -68,7 +69,7 @@ class Novelty:
             limits[:] = np.quantile(known[:, 0], COMPACT_ALARMS), (low + high) / 2, SKY_WIDTHS * max(high - low, 2)
         return cls(mean.astype(np.float32), (whitening / max(limit, 1e-9)).astype(np.float32), limits)
 
-    def __call__(self, embeddings: FloatArray, seen: FloatArray) -> tuple[FloatArray, list[str]]:
+    def __call__(self, embeddings: FloatArray | Picked, seen: FloatArray) -> tuple[FloatArray, list[str]]:
         """Return each input's novelty, above 1 if it is unlike the training set, and then the test it failed."""
         least, middle, tolerance = self.limits
         tests = [
@@ -80,5 +81,8 @@ class Novelty:
         return scores.max(axis=1), [REASONS[row.argmax()] if row.max() > 1 else "" for row in scores]
 
 
-def _distance(embeddings: FloatArray, mean: FloatArray, whitening: FloatArray) -> FloatArray:
-    return np.linalg.norm((embeddings - mean) @ whitening, axis=1)
+def _distance(embeddings: FloatArray | Picked, mean: FloatArray, whitening: FloatArray) -> FloatArray:
+    distances = np.empty(len(embeddings))
+    for rows in blocks(len(embeddings)):
+        distances[rows] = np.linalg.norm((np.nan_to_num(np.asarray(embeddings[rows])) - mean) @ whitening, axis=1)
+    return distances

@@ -1,15 +1,17 @@
 """A linear probe in closed form: ridge regression on the classes, then a discriminant on its held-out scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from fusion.data.arrays import FloatArray, IntArray
+from fusion.model.rows import BLOCK, drawn
 
 # Penalties tried, as multiples of the number of features.
 PENALTIES = np.geomspace(0.01, 10, 10)
+# The logits are scaled by a gain up to this, found in so many halvings.
+MAX_GAIN, HALVINGS = 2.0, 9
 
 
 @dataclass(frozen=True)
@@ -46,38 +48,78 @@ def _discriminant(scores: FloatArray, codes: IntArray, weights: FloatArray) -> t
     return mixing, -0.5 * (means * mixing.T).sum(axis=1)
 
 
-def fit_probe(values: FloatArray, codes: IntArray, groups: IntArray, classes: int) -> Probe:
-    """Fit standardised values with classes weighted equally. Rows that share a group are left out together."""
-    weights = class_weights(codes, classes)[codes]
-    root = np.sqrt(weights)[:, None]
-    centre = weights @ values / len(values)
-    design = (values - centre) * root
-    targets = (np.eye(classes)[codes] - 1 / classes) * root
-    spectrum, axes = np.linalg.eigh(design.T @ design)
-    # The intercept is one more column, orthogonal to the rest and never shrunk.
-    columns = np.hstack([design @ axes, root])
-    projected, squares = columns.T @ targets, columns**2
+def _best_gain(logits: FloatArray, codes: IntArray, weights: FloatArray) -> tuple[float, float]:
+    """Return the least log loss of the logits times a gain, and that gain. The loss is convex in it."""
+    # Classes go first, because sums over a short last axis are not vectorised.
+    below = np.ascontiguousarray((logits - logits.max(axis=1, keepdims=True)).T)
+    true, low, high = below[codes, np.arange(len(codes))], 0.0, MAX_GAIN
+    for _ in range(HALVINGS):
+        gain = (low + high) / 2
+        odds = np.exp(gain * below)
+        rising = weights @ ((odds * below).sum(axis=0) / odds.sum(axis=0) - true) > 0
+        low, high = (low, gain) if rising else (gain, high)
+    return float(weights @ (np.log(odds.sum(axis=0)) - gain * true)), gain
+
+
+def _whole_groups(groups: IntArray) -> list[IntArray]:
+    """Divide the rows into blocks, in which the rows of a group stand together."""
     order = np.argsort(groups, kind="stable")
-    twins = [rows for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(rows) > 1]
+    cuts = np.unique(np.searchsorted(groups[order], groups[order][BLOCK::BLOCK]))
+    return np.split(order, cuts[cuts > 0])
 
-    def attempt(penalty: float) -> tuple[float, Probe]:
-        inverse = 1 / np.append(spectrum + penalty, len(values))
-        solution = projected * inverse[:, None]
-        residuals = targets - columns @ solution
-        errors = residuals / (1 - squares @ inverse)[:, None]
-        for rows in twins:
+
+def _left_out_errors(columns: FloatArray, residuals: FloatArray, inverses: FloatArray, groups: IntArray) -> FloatArray:
+    """Turn a block's residuals, shaped (penalties, rows, classes), into those of fits without each row's group."""
+    errors = residuals / (1 - inverses @ (columns**2).T)[..., None]
+    _, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    for start, size in zip(starts[sizes > 1], sizes[sizes > 1], strict=True):
+        rows = slice(start, start + size)
+        for penalty, inverse in enumerate(inverses):
             influence = (columns[rows] * inverse) @ columns[rows].T
-            errors[rows] = np.linalg.solve(np.eye(len(rows)) - influence, residuals[rows])
-        scores = (targets - errors) / root
-        mixing, offset = _discriminant(scores, codes, weights)
-        scores = scores @ mixing + offset
+            errors[penalty, rows] = np.linalg.solve(np.eye(size) - influence, residuals[penalty, rows])
+    return errors
 
-        def loss(gain: float) -> float:
-            return -float(weights @ log_softmax(gain * scores, axis=1)[np.arange(len(codes)), codes])
 
-        best = minimize_scalar(loss, bounds=(0, 2), method="bounded", options={"xatol": 0.005})
-        weight = (axes @ (solution[:-1] @ mixing)).T
-        bias = solution[-1] @ mixing + offset - weight @ centre
-        return best.fun, Probe(best.x * weight, best.x * bias, best.x * scores)
+def fit_probe(read: Callable[[IntArray], FloatArray], codes: IntArray, groups: IntArray, classes: int) -> Probe:
+    """Fit the standardised values that ``read`` gives for some row numbers, with classes weighted equally.
 
-    return min((attempt(penalty) for penalty in PENALTIES * values.shape[1]), key=lambda tried: tried[0])[1]
+    Rows that share a group are left out together. The values are read a block at a time, twice.
+    """
+    weights, pieces = class_weights(codes, classes)[codes], _whole_groups(groups)
+    root, count = np.sqrt(weights)[:, None], len(codes)
+    targets = (np.eye(classes)[codes] - 1 / classes) * root
+
+    def weighted(rows: IntArray) -> FloatArray:
+        """Return the design, whose last column is the intercept's."""
+        values = read(rows)
+        return np.hstack([values, np.ones_like(values[:, :1])]) * root[rows].astype(values.dtype)
+
+    gram = moments = np.zeros(())
+    for rows in pieces:
+        design = weighted(rows)
+        gram, moments = (
+            gram + (design.T @ design).astype(float),
+            moments + design.T @ targets[rows].astype(design.dtype),
+        )
+    centre, width = gram[-1, :-1] / count, len(gram) - 1
+    spectrum, turn = np.linalg.eigh(gram[:-1, :-1] - count * np.outer(centre, centre))
+    # On these axes the values are centred and uncorrelated, so the intercept stands apart and is never shrunk.
+    axes = np.block([[turn, np.zeros((width, 1))], [-centre @ turn, 1]])
+    inverses = 1 / np.array([np.append(spectrum + penalty, count) for penalty in PENALTIES * width])
+    solutions = inverses[..., None] * (axes.T @ moments)
+
+    scores = np.empty((len(PENALTIES), count, classes), design.dtype)
+    for rows in pieces:
+        columns = weighted(rows) @ axes.astype(design.dtype)
+        residuals = targets[rows] - columns @ solutions.astype(design.dtype)
+        errors = _left_out_errors(columns, residuals, inverses.astype(design.dtype), groups[rows])
+        scores[:, rows] = (targets[rows] - errors) / root[rows]
+
+    judged, tried = drawn(count, 2 * BLOCK), []
+    for left_out in scores:
+        mixing, offset = _discriminant(left_out, codes, weights)
+        tried.append((*_best_gain(left_out[judged] @ mixing + offset, codes[judged], weights[judged]), mixing, offset))
+    best = min(range(len(tried)), key=lambda penalty: tried[penalty][0])
+    _, gain, mixing, offset = tried[best]
+    weight = gain * (axes @ solutions[best] @ mixing).T
+    return Probe(weight[:, :-1], weight[:, -1] + gain * offset, gain * (scores[best] @ mixing + offset))

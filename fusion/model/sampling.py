@@ -7,7 +7,7 @@ from fusion.data.arrays import FloatArray
 from fusion.data.errors import require_range
 from fusion.model.fitting import tensors
 from fusion.model.net import FusionNet
-from fusion.model.rows import Inputs
+from fusion.model.rows import Stored, blocks
 
 PASSES, PASSES_RANGE = 30, (2, 1000)
 # Galaxies × passes evaluated at once; the activations of so many stay in the CPU's cache.
@@ -21,7 +21,7 @@ def _masks(passes: int, width: int, rate: float, generator: torch.Generator) -> 
     return kept * (passes / (passes - dropped))
 
 
-def sample_logits(net: FusionNet, inputs: Inputs, passes: int = PASSES, seed: int = 0) -> FloatArray:
+def sample_logits(net: FusionNet, inputs: Stored, passes: int = PASSES, seed: int = 0) -> FloatArray:
     """Return logits shaped (passes, galaxies, classes).
 
     A pass is one thinned net for all galaxies, so a galaxy's result does not depend on which others are with it.
@@ -30,10 +30,14 @@ def sample_logits(net: FusionNet, inputs: Inputs, passes: int = PASSES, seed: in
     net.eval()
     generator = torch.Generator().manual_seed(seed)
     thinned = net.thinned(lambda width, rate: _masks(passes, width, rate, generator))
-    count, step = len(next(iter(inputs.values()))), max(1, BLOCK // passes)
+    count = len(next(iter(inputs.values())))
     logits = torch.empty(passes, count, net.classes)
     with torch.no_grad():
-        for start in range(0, count, step):
-            block = tensors({name: inputs[name][start : start + step] for name in net.widths})
-            logits[:, start : start + step] = net(block, thinned)
+        for rows in blocks(count, max(1, BLOCK // passes)):
+            logits[:, rows] = net(tensors({name: inputs[name][rows] for name in net.widths}), thinned)
     return logits.numpy()
+
+
+def mean_probabilities(net: FusionNet, inputs: Stored) -> FloatArray:
+    """Return uncalibrated probabilities for equally common classes, as a mean over the passes."""
+    return torch.from_numpy(sample_logits(net, inputs)).softmax(dim=-1).mean(dim=0).numpy()

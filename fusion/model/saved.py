@@ -14,6 +14,7 @@ from fusion.data.provenance import Provenance
 from fusion.data.stores import read_json, read_parquet, write_json, write_parquet
 from fusion.features import hub
 from fusion.features.backbone import GALAXIES, RECORD, find_backbone
+from fusion.model.inputs import FORMAT_1_COLUMNS, Columns
 
 MODEL_RECORD, WEIGHTS, HELD_OUT = "model.json", "weights.safetensors", "held-out.parquet"
 
@@ -32,10 +33,20 @@ class SavedModel:
             raise FusionError(f"{folder} holds no trained model. Run `fusion train --stratified` first.")
         return cls(folder, read_json(folder / MODEL_RECORD))
 
+    def is_current(self) -> bool:
+        """Tell whether the folder still holds the model that was opened."""
+        return self == self.open(self.folder)
+
     @property
     def classes(self) -> tuple[str, ...]:
         """The class names, in the order of the outputs."""
         return tuple(self.record["classes"])
+
+    @property
+    def columns(self) -> Columns:
+        """The columns that the net reads of each table."""
+        columns: Columns = self.record.get("columns", FORMAT_1_COLUMNS)
+        return columns
 
     def weights(self, fold: int | None = None) -> Path:
         """Return the file of the model, or after cross-validation of the one that held out a fold."""

@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusion.data import layout
 from fusion.data.arrays import BoolArray, IntArray
+from fusion.data.atomic import atomic_path, together
 from fusion.data.provenance import ROLES
 from fusion.data.scores import balanced_accuracy, bootstrap, classification_scores
-from fusion.data.stores import atomic_path, digest, read_json, write_json
-from fusion.data.workdir import ABLATION_OUTPUTS, DEFAULT_WORKDIR, MODEL_OUTPUTS, open_workdir
+from fusion.data.stores import digest, read_json, write_json
+from fusion.data.workdir import open_workdir
 from fusion.model.classifier import Fit, fit_classifier
+from fusion.model.inputs import without_ids
 from fusion.model.job import Job
 from fusion.model.parallel import run_each
 from fusion.model.protocol import Protocol, plan
@@ -24,12 +27,14 @@ from fusion.model.sampling import sample_logits
 from fusion.model.saved import MODEL_RECORD, SavedModel
 
 # Part of a model's key. Raise it when the same inputs and settings would give another model.
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
+# The looks of so many galaxies fix the limits of what is usual.
+MOST_LOOKS = 3000
 LIBRARIES = ("galaxy-fusion", "torch", "timm", "numpy", "scipy", "scikit-learn", "numba", "astropy", "pillow")
 
 
 def train(
-    workdir: str | Path = DEFAULT_WORKDIR,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     protocol: str | None = None,
     split: str | Path | None = None,
@@ -50,17 +55,18 @@ def train(
             job = job.without("colours")
         held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
         key = digest(TRAINING_VERSION, job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed)
-        records = [folder / "model" / MODEL_RECORD, folder / "metrics.json"]
-        if not all(path.exists() and read_json(path).get("key") == key for path in records):
-            with atomic_path(folder / "model") as written:
-                metrics = _train(job, held_out, cv, seed, written, key)
-                folder.set_aside("model" if (folder / "model").exists() else "audit", *MODEL_OUTPUTS)
-                if (folder / "ablation.json").exists() and not job.made(read_json(folder / "ablation.json")["inputs"]):
-                    folder.set_aside("ablation", *ABLATION_OUTPUTS)
-            write_json(metrics, folder / "metrics.json")
-        if held_out.split is not None:
-            held_out.split.store(folder, job.sample)
-        return read_json(folder / "metrics.json")
+        model, metrics, ablation = (folder / name for name in (layout.MODEL, layout.METRICS, layout.ABLATION))
+        with together():
+            if not all(path.exists() and read_json(path).get("key") == key for path in (model / MODEL_RECORD, metrics)):
+                with atomic_path(model) as written:
+                    scores = _train(job, held_out, cv, seed, written, key)
+                folder.set_aside("model" if model.exists() else "audit", *layout.MODEL_OUTPUTS)
+                if ablation.exists() and not job.made(read_json(ablation)["inputs"]):
+                    folder.set_aside("ablation", *layout.ABLATION_OUTPUTS)
+                write_json(scores, metrics)
+            if held_out.split is not None:
+                held_out.split.store(folder, job.sample)
+        return read_json(metrics)
 
 
 def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, classes: int, seed: int) -> Fit:
@@ -69,17 +75,17 @@ def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolAr
 
 def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path, key: str) -> dict[str, Any]:
     ids, classes, folds = held_out.galaxies.index, held_out.classes, held_out.galaxies["fold"].to_numpy()
-    rows, seen = job.rows(ids, classes), ids.isin(job.seen.index)
+    rows, seen = job.rows(ids, classes, MOST_LOOKS), ids.isin(job.seen.index)
     val = None if cv else (held_out.galaxies["part"] == "val").to_numpy()
     outs = [folds == fold for fold in range(folds.max() + 1)]
     final_out = np.zeros(len(ids), bool) if cv else outs[0]
     calls = [(rows, out, val, seen, len(classes), seed) for out in ([final_out, *outs] if cv else outs)]
-    fits = run_each("Training", _fit_without, calls)
+    fits = run_each("Training", _fit_without, calls, len(rows))
     final = fits[0]
     probabilities, for_equal = np.zeros((2, len(ids), len(classes)))
     equal = np.full(len(classes), 1 / len(classes))
     for fit, out in zip(fits[-len(outs) :], outs, strict=True):
-        logits, calibration = sample_logits(fit.classifier.net, rows[out].inputs), fit.classifier.calibration
+        logits, calibration = sample_logits(fit.net, rows[out].stored), fit.classifier.calibration
         probabilities[out] = calibration.probabilities(logits).mean(axis=0)
         for_equal[out] = calibration.probabilities(logits, equal).mean(axis=0)
 
@@ -94,7 +100,7 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
         "doubt": provenance.doubt,
         "simulated": source.simulated,
         "classes": classes,
-        "modalities": list(rows.inputs),
+        "modalities": list(rows.stored),
         "folds": cv,
         "seed": seed,
         "calibration": {
@@ -106,8 +112,9 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
     settings = held_out.split and held_out.split.settings
     record = {
         **marks,
-        "widths": final.classifier.net.widths,
-        "inputs": {name: {k: v for k, v in about.items() if k != "failures"} for name, about in job.about.items()},
+        "widths": final.net.widths,
+        "columns": {name: job.columns[name] for name in job.tables},
+        "inputs": {name: without_ids(about) for name, about in job.about.items()},
         "input_digests": job.digests,
         "split": asdict(settings) if settings else {"protocol": "the user's own"},
         "epochs": final.epochs,

@@ -8,7 +8,7 @@ from fusion.report import figures, page
 
 
 def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
-    """Write the conclusions, and each variant's scores."""
+    """Write the conclusions, each variant's scores, and the gains by class."""
     variants, groups = result["variants"], result["colour_groups"]
     rows = [
         (
@@ -29,4 +29,17 @@ def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
         ),
         page.table(("Inputs", "Balanced accuracy", f"Paired gain over {result['reference']}", "NLL", *recalls), rows),
     ]
+    if by_class := result["by_class"]:
+        names = next(iter(by_class.values()))
+        items += [
+            page.heading("Where the tables help"),
+            page.text(
+                f"Each class's paired gain in recall over {result['reference']}. Of twenty 95% intervals, one will "
+                "miss zero by chance."
+            ),
+            page.table(
+                ("Class", *by_class),
+                [(name, *(page.stacked(gains[name], "gain", "+") for gains in by_class.values())) for name in names],
+            ),
+        ]
     page.write_sections(folder, {"ablation": ("Did fusion help?", items)}, result)

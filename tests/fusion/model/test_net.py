@@ -89,7 +89,7 @@ def test_tables_help_and_withholding_them_is_no_worse_than_never_having_them():
 def test_the_probes_left_out_scores_are_those_of_refitting_without_each_group():
     rows = blobs(60, shares=(0.6, 0.3, 0.1))
     values, groups = rows.inputs["image"].astype(float), np.append(np.arange(55), [0, 0, 1, 2, 3])
-    probe, weights = fit_probe(values, rows.codes, groups, 3), class_weights(rows.codes, 3)[rows.codes]
+    probe, weights = fit_probe(values.__getitem__, rows.codes, groups, 3), class_weights(rows.codes, 3)[rows.codes]
     targets = np.eye(3)[rows.codes] - 1 / 3
 
     def ridge(penalty, kept):
@@ -184,5 +184,5 @@ def test_the_estimator_works_in_cross_val_score():
 def test_the_estimator_finds_a_work_folders_tables_by_name(finished):
     table, labels, groups = fusion.feature_table(finished)
     fitted = fusion.FusionClassifier().fit(table, labels, groups)
-    assert fitted.classifier_.net.widths == {"image": 48, "morphometry": 5, "colours": 3}
+    assert fitted.classifier_.net.widths == {"image": 48, "morphometry": 6, "colours": 3}
     np.testing.assert_allclose(fitted.predict_proba(table).sum(axis=1), 1, atol=1e-5)
