@@ -139,18 +139,6 @@ def move_away(moves: Mapping[Path, Path], message: str) -> None:
         changes.notes.append(message)
 
 
-def discard(*paths: Path) -> None:
-    """Delete files and folders of the open work folder at once, so that none is ever seen half deleted."""
-    present = [path.absolute() for path in paths if os.path.lexists(path)]
-    moves = [(path, path.with_name(f".{path.name}.old{UNFINISHED}")) for path in present]
-    for _, hidden in moves:
-        remove(hidden)
-    if moves:
-        move_all(moves, _root.get())
-    for _, hidden in moves:
-        _tidy(hidden)
-
-
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, and move it to ``path`` once that has succeeded.

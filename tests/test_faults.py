@@ -147,7 +147,8 @@ class Trial:
     def __init__(self, folder, run, steps=False):
         self.folder, self.run, self.steps = folder, run, steps
         self.start = Path(shutil.copytree(folder, folder.with_name("start")))
-        self.before, self.kills, self.points, self.resumed, seen = stores(folder), [], 0, set(), [listing(folder)]
+        self.before, self.resumed = stores(folder), {self.state()}
+        self.kills, self.points, seen = [], 0, [listing(folder)]
 
         def copy(number, event):
             self.points = number + 1
@@ -185,11 +186,13 @@ class Trial:
             shutil.rmtree(opened)
         assert now in (self.before, self.after), folder
 
+    def state(self):
+        caches = [path.stat().st_size for path in self.folder.rglob("cache.sqlite")]
+        return str((stores(self.folder), sorted(hidden(self.folder)), caches))
+
     def resume(self):
         """Run the command again, unless that has been tried from the same state."""
-        caches = [path.stat().st_size for path in self.folder.rglob("cache.sqlite")]
-        state = str((stores(self.folder), sorted(hidden(self.folder)), caches))
-        if state not in self.resumed:
+        if (state := self.state()) not in self.resumed:
             self.resumed.add(state)
             status, _, errors = self.run()
             assert status == self.status, errors
@@ -294,11 +297,14 @@ def test_a_fault_leaves_no_false_result_and_a_rerun_is_the_same(name, here, smal
     trial = Trial(here, lambda: named(name), steps=name in IN_STEPS)
     assert trial.status == (3 if name == "audit-leakage" else 0)
     trial.kill(POINTS)
-    # The steps of these two are the commands above.
-    if POINTS > 1 or name not in ("run", "demo"):
+    # The steps of these are the other commands.
+    if POINTS > 1 or name not in ("run", "demo", "larger-study"):
         trial.fail(ctrl_c, POINTS, 130, "Interrupted")
         trial.fail(full_disk, POINTS, 1, "Free some space")
-    record_property("tried", {"points": trial.points, "kills": len(trial.kills), "reruns": len(trial.resumed)})
+    faults = min(POINTS, trial.points)
+    record_property(
+        "tried", {"kills": len(trial.kills), "of each other fault": faults, "reruns": len(trial.resumed) - 1}
+    )
 
 
 def change_several_files(version):

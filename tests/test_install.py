@@ -134,3 +134,7 @@ def test_offline_the_error_says_what_to_supply_and_then_the_demo_and_the_api_wor
     (tmp_path / "script.py").write_text(SCRIPT)
     user("python", "script.py")
     assert (tmp_path / "classes.fits").exists()
+
+
+def test_python_started_in_a_clone_can_import_the_package(package, environment, sources):
+    call(environment / "bin/python", "-B", "-c", "import fusion; fusion.make_split", cwd=sources)

@@ -137,6 +137,7 @@ def test_the_examples_run(page, examples, foreign_backbone, command, tmp_path, m
             continue
         for words, expected in block.lines():
             assert words[0] == "fusion", f"{block.where}: only `fusion` is run, so mark this block as not run"
+            assert not {"download", "--sdss", "--scheduler"} & set(words), f"{block.where}: this needs the network"
             status, _, errors = command(*words[1:])
             assert status == expected, f"{block.where}: {shlex.join(words)}\n{errors}"
 
