@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 
 import fusion
+from fusion.data.layout import FEATURES
 from fusion.data.scores import bootstrap
-from fusion.features.store import FEATURES, Features
+from fusion.features.store import Features
 
 
 def correct(workdir, **options):

@@ -42,7 +42,7 @@ class Backbone:
     def read_with(self, pooling: str | None) -> ReadOut:
         """Return the read-out for a pooling, or for None the one this backbone is meant for."""
         if self.readout is None:
-            return default_readout(self.family, self.config, pooling or "centre")
+            return default_readout(self.family, self.config, pooling or "centre", self.weights_digest)
         if pooling not in (None, self.readout.pooling):
             raise FusionError(f"{self.folder} was trained through --pooling {self.readout.pooling}, and is read so.")
         return self.readout

@@ -23,16 +23,19 @@ from fusion.data.stretch import STRETCHES
 from fusion.features import precision as arithmetic
 from fusion.features.backbone import Backbone
 from fusion.features.encoders import load_encoder
-from fusion.features.readout import DIHEDRAL_VIEWS, ReadOut, dihedral
+from fusion.features.framing import Caution
+from fusion.features.readout import ReadOut
 
 # Part of the cache key. Raise it when the same weights and settings would give other embeddings.
 EMBEDDING_VERSION = 1
+# A cached embedding ends with one more number: the place of its stretch, plus this many times its cautions.
+STRETCH_CODES = 8
 FRAMES_PER_BATCH = {"cpu": 4, "cuda": 64}
 
 
 @dataclass(frozen=True)
 class Embedded:
-    """An embedding for each of ``ids``, and how many images went through each stretch."""
+    """An embedding for each of ``ids``, how many images went through each stretch, and ``cautions`` by id."""
 
     ids: list[str]
     embeddings: FloatArray
@@ -47,7 +50,7 @@ class Embedder:
     def __init__(
         self, backbone: Backbone, readout: ReadOut, precision: str, views: int, greyscale: bool, cache: Path | None
     ) -> None:
-        require_range("views", views, 1, DIHEDRAL_VIEWS)
+        require_range("views", views, 1, readout.most_views)
         self.backbone, self.readout, self.views, self.greyscale, self.cache = backbone, readout, views, greyscale, cache
         self.device = arithmetic.best_device()
         arithmetic.check_precision(precision, backbone.family, self.device)
@@ -94,11 +97,14 @@ class Embedder:
             "greyscale": self.greyscale,
         }
 
-    def _frames(self, galaxy: Galaxy) -> tuple[str, ByteArray]:
+    def _frames(self, galaxy: Galaxy) -> tuple[int, ByteArray]:
         cutout = read_cutout(galaxy)
-        return cutout.stretch, dihedral(self.readout.frame(cutout.rgb(), greyscale=self.greyscale), self.views)
+        frames, caution = self.readout.frames(cutout.rgb(), self.views, greyscale=self.greyscale)
+        return list(STRETCHES).index(cutout.stretch) + STRETCH_CODES * caution, frames
 
-    def _embed(self, loaded: list[tuple[str, ByteArray]]) -> list[bytes]:
+    def _embed(self, loaded: list[tuple[int, ByteArray]]) -> list[bytes]:
+        # A batch on each core beats all cores on one batch, and one thread decodes while another computes.
+        torch.set_num_threads(1)
         with self._lock:
             if self._runner is None:
                 self._runner = arithmetic.Runner(load_encoder(self.backbone, self.readout), self.precision, self.device)
@@ -110,24 +116,25 @@ class Embedder:
             raise FusionError(
                 f"backbone {self.backbone.name} gives embeddings that are not finite in {self.precision}."
             )
-        kinds = list(STRETCHES)
-        return [
-            np.append(row, np.float32(kinds.index(kind))).tobytes()
-            for (kind, _), row in zip(loaded, embeddings, strict=True)
-        ]
+        return [np.append(row, np.float32(code)).tobytes() for (code, _), row in zip(loaded, embeddings, strict=True)]
 
     def __call__(self, galaxies: Sequence[Galaxy], where: object) -> Embedded:
         """Embed the galaxies that can be read. ``where`` names them if none can."""
         batch_size = max(1, FRAMES_PER_BATCH[self.device.type] // self.views)
         task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size)
-        # A batch on each core beats all cores on one batch, and one thread decodes while another computes.
         threads = torch.get_num_threads()
-        torch.set_num_threads(1)
         try:
             mapped = map_galaxies(galaxies, task, self.cache, workers=threads)
         finally:
             torch.set_num_threads(threads)
         mapped.require_some(where)
-        rows = np.stack([np.frombuffer(result, np.float32) for result in mapped.results.values()])
-        stretches = Counter(list(STRETCHES)[int(kind)] for kind in rows[:, -1])
-        return Embedded(list(mapped.results), rows[:, :-1], dict(stretches), {}, mapped)
+        ids, width = list(mapped.results), len(next(iter(mapped.results.values()))) // 4 - 1
+        embeddings, codes = np.empty((len(ids), width), np.float32), np.empty(len(ids), int)
+        for place, name in enumerate(ids):
+            # Each result is let go as it is copied, so that a large sample is not held twice.
+            row = np.frombuffer(mapped.results.pop(name), np.float32)
+            embeddings[place], codes[place] = row[:-1], row[-1]
+        flags, kinds = np.divmod(codes, STRETCH_CODES)
+        stretches = Counter(list(STRETCHES)[kind] for kind in kinds)
+        cautions = {ids[place]: Caution(int(flags[place])).words for place in np.flatnonzero(flags)}
+        return Embedded(ids, embeddings, dict(stretches), cautions, mapped)

@@ -15,6 +15,7 @@ from fusion.data.errors import FusionError
 from fusion.features.backbone import Backbone
 from fusion.features.hub import WEIGHTS
 from fusion.features.readout import IMAGENET_MEAN, IMAGENET_STD, ReadOut, cell_distances, gaussian_weights
+from fusion.features.steadying import read_directions
 from fusion.features.vit import Vit, VitShape, rename_checkpoint
 
 # Patches with less than this share of the largest weight are attended to in the last block, but not updated.
@@ -55,6 +56,7 @@ class VitEncoder(Encoder):
     patches: Tensor
     positions: Tensor
     weights: Tensor
+    damped: Tensor
 
     def __init__(self, network: Vit, readout: ReadOut) -> None:
         super().__init__(network, readout)
@@ -68,10 +70,16 @@ class VitEncoder(Encoder):
         self.register_buffer("patches", torch.from_numpy(patches), persistent=False)
         self.register_buffer("positions", network.patch_positions(grid)[self.patches].detach(), persistent=False)
         self.register_buffer("weights", torch.from_numpy(weights / (weights.sum() or 1)), persistent=False)
+        damped = read_directions(readout.steadying) if readout.steadying else np.zeros((0, network.shape.width))
+        self.register_buffer("damped", torch.tensor(damped, dtype=torch.float32), persistent=False)
 
     def encode(self, pixels: Tensor) -> Tensor:
-        tokens = self.network(pixels, self.patches, self.positions, len(self.weights)).float()
-        return tokens[:, 0] if self.readout.pooling == "cls" else (tokens[:, 1:] * self.weights[:, None]).sum(dim=1)
+        tokens = self.network(pixels, self.patches, self.positions, len(self.weights), self.readout.mixed).float()
+        if self.readout.pooling == "cls":
+            return tokens[:, 0]
+        with torch.autocast(tokens.device.type, enabled=False):
+            pooled = self.weights @ tokens[:, 1:]
+            return pooled - pooled @ self.damped.T @ self.damped
 
 
 class TimmEncoder(Encoder):

@@ -8,13 +8,14 @@ import pandas as pd
 
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError
+from fusion.data.layout import DEFAULT_WORKDIR, FEATURES
 from fusion.data.provenance import Provenance
 from fusion.data.sources import Source
 from fusion.data.stores import digest, file_digest
 from fusion.data.stretch import STRETCHES
-from fusion.data.workdir import DEFAULT_WORKDIR, open_workdir
+from fusion.data.workdir import open_workdir
 from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
-from fusion.features.store import FEATURES, Features
+from fusion.features.store import Features
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def extract_features(
     """Embed every galaxy of a source and write ``features.zarr``.
 
     ``pooling`` is "centre" or "cls"; left out, it is "centre", or whatever a fine-tuned backbone was trained through.
-    ``views`` averages over that many of the eight flips and quarter turns. ``greyscale`` hides colour.
+    ``views`` averages over that many flips, quarter turns and zooms. ``greyscale`` hides colour.
     """
     from fusion.features.embedding import Embedder
 

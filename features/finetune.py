@@ -9,15 +9,16 @@ import pandas as pd
 import torch
 from torch import nn
 
-from fusion.data.atomic import atomic_path
+from fusion.data.atomic import atomic_path, together
 from fusion.data.errors import FusionError, require_choice, require_range
+from fusion.data.layout import BACKBONE, DEFAULT_WORKDIR
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample, choose_split
 from fusion.data.scores import classification_scores
 from fusion.data.sources import Source
 from fusion.data.splits import calibration_share, class_codes, require_parts
 from fusion.data.stores import digest, read_json
-from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
+from fusion.data.workdir import Workdir, open_workdir
 from fusion.features import loop, tuning
 from fusion.features.augment import Seeded, central_crop, finetuning_transforms
 from fusion.features.backbone import DEFAULT_BACKBONE, RECORD, Backbone, describe_backbone, open_backbone
@@ -123,15 +124,17 @@ def finetune(
         chosen = choose_split(folder, sample, split, None)
         roles = _roles(sample, chosen.parts, split or opened.path)
         key = digest(asdict(settings), start and start.identity, sample.digest(), roles.to_dict())
-        target = folder / "backbone"
-        if not (target / RECORD).exists() or read_json(target / RECORD).get("key") != key:
-            scratch = folder / f".finetune-{digest(key, readout.record)}"
-            scratch.mkdir(exist_ok=True)
-            with atomic_path(target) as written:
-                _Job(folder, sample, roles, settings, start, readout, workers).run(scratch, written, key)
-                folder.set_aside("backbone", "backbone")
-            shutil.rmtree(scratch)
-        chosen.store(folder, sample)
+        target = folder / BACKBONE
+        with together():
+            if not (target / RECORD).exists() or read_json(target / RECORD).get("key") != key:
+                scratch = folder / f".finetune-{digest(key, readout.record)}"
+                scratch.mkdir(exist_ok=True)
+                with atomic_path(target) as written:
+                    _Job(folder, sample, roles, settings, start, readout, workers).run(scratch, written, key)
+                    folder.set_aside("backbone", BACKBONE)
+            chosen.store(folder, sample)
+        for left in list(folder.path.glob(".finetune-*")):
+            shutil.rmtree(left)
         return Finetuned(target, read_json(target / RECORD))
 
 
@@ -201,7 +204,7 @@ class _Job:
         def loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
             return nn.functional.cross_entropy(logits, targets, balance.to(logits.device))
 
-        precision = loop.training_precision(device, self.readout.size)
+        precision = loop.training_precision(device)
         loaders = loop.loader_count(device, self.readout.size) if self.workers is None else self.workers
         settings = loop.LoopSettings(
             epochs, self.settings.batch_size, max(4, epochs // 2), self.settings.seed, precision, loaders

@@ -25,13 +25,21 @@ class Target:
 
     ``size`` is the semi-major axis of the part that is symmetric about the centre. ``light`` holds the x, y and
     brightness of every binned pixel that is joined to the galaxy, and so those of any companion that touches it.
+    ``rival`` is the claim of the next source to be the target, from 0 to 1.
     """
 
     x: float
     y: float
     size: float
-    sky: tuple[float, ...]
+    sky: tuple[int, ...]
     light: FloatArray
+    rival: float
+
+    def light_radius(self, share: float) -> float:
+        """Return the radius that holds a share of ``light``."""
+        x, y, brightness = self.light
+        enclosed = np.bincount(np.ceil(np.hypot(x - self.x, y - self.y)).astype(int), brightness).cumsum()
+        return float(np.searchsorted(enclosed, share * enclosed[-1]))
 
 
 def locate(rgb: ByteArray) -> Target:
@@ -43,7 +51,8 @@ def locate(rgb: ByteArray) -> Target:
     fine = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), FINE)
     level, colour = _sky(binned, grey, fine)
     fine -= level
-    column, row = _centre(fine)
+    peaks = _peaks(fine)
+    column, row = map(int, peaks[:2, 0])
     threshold = ISOPHOTE * float(fine[max(row - 3, 0) : row + 4, max(column - 3, 0) : column + 4].max())
     # The lesser of each pixel and its opposite leaves out stars and neighbours. Beyond the edge nothing is known.
     turn = np.array([[-1.0, 0, 2 * column], [0, -1, 2 * row]])
@@ -53,10 +62,12 @@ def locate(rgb: ByteArray) -> Target:
     size = 2 * np.linalg.eigvalsh(offsets @ offsets.T / len(rows))[-1] ** 0.5
     rows, columns = np.nonzero(_joined(fine > threshold, column, row))
     light = np.stack([step * (columns + 0.5), step * (rows + 0.5), fine[rows, columns].clip(1e-3)])
-    return Target(step * (column + 0.5), step * (row + 0.5), step * max(size, SMALLEST), colour, light)
+    apart = np.hypot(peaks[0] - column, peaks[1] - row) > size
+    rival = peaks[2, apart].max(initial=0) / max(peaks[2, 0], 1e-6)
+    return Target(step * (column + 0.5), step * (row + 0.5), step * max(size, SMALLEST), colour, light, rival)
 
 
-def _sky(rgb: ByteArray, grey: ByteArray, fine: FloatArray) -> tuple[float, tuple[float, ...]]:
+def _sky(rgb: ByteArray, grey: ByteArray, fine: FloatArray) -> tuple[float, tuple[int, ...]]:
     """Return the sky's smoothed level and its colour. Padding, which has no noise, is not sky."""
     noisy = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
     # Eroded, because smoothing mixes the padding into the sky beside it.
@@ -65,17 +76,17 @@ def _sky(rgb: ByteArray, grey: ByteArray, fine: FloatArray) -> tuple[float, tupl
     values = fine[::4, ::4][real]
     level = float(np.percentile(values, SKY_PERCENTILE))
     dark = values <= np.median(values)
-    return level, tuple(rgb[::4, ::4][real][dark].mean(axis=0).tolist())
+    return level, tuple(rgb[::4, ::4][real][dark].mean(axis=0).round().astype(int).tolist())
 
 
-def _centre(fine: FloatArray) -> tuple[int, int]:
-    """Return the column and row of the peak of the target."""
+def _peaks(fine: FloatArray) -> FloatArray:
+    """Return the columns and rows of the peaks, and their claims to be the target, with the strongest first."""
     height, width = fine.shape
     coarse = cv2.GaussianBlur(fine, (0, 0), (COARSE**2 - FINE**2) ** 0.5)
     rows, columns = np.nonzero(coarse >= cv2.dilate(coarse, np.ones((3, 3), np.uint8)))
     distances = np.hypot(columns - (width - 1) / 2, rows - (height - 1) / 2) / min(height, width)
-    best = np.argmax(coarse[rows, columns] / np.sqrt(MIDDLE + distances))
-    return int(columns[best]), int(rows[best])
+    claims = coarse[rows, columns] / np.sqrt(MIDDLE + distances)
+    return np.stack([columns, rows, claims])[:, np.argsort(-claims, kind="stable")]
 
 
 def _joined(bright: BoolArray, column: int, row: int) -> BoolArray:

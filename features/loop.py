@@ -22,14 +22,13 @@ from fusion.data.arrays import ByteArray
 from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 from fusion.data.progress import note, progress_bar
+from fusion.features.depthwise import speed_up
 from fusion.features.pixel_cache import PixelCache
 from fusion.features.precision import autocast, has_fast_bf16
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 WARM_UP_SHARE = 0.05
 SETTLING_BATCHES = 4
-# Below this many pixels a side, a small CNN spends more on conversions to bf16 than it saves.
-SMALLEST_FOR_BF16 = {"cpu": 224, "cuda": 128}
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,9 @@ class LoopSettings:
     seconds_between_saves: float = 0
 
 
-def training_precision(device: torch.device, size: int) -> str:
-    """Return the faster arithmetic for training on frames of a size."""
-    return "bf16" if has_fast_bf16(device) and size >= SMALLEST_FOR_BF16[device.type] else "fp32"
+def training_precision(device: torch.device) -> str:
+    """Return the faster arithmetic for training."""
+    return "bf16" if has_fast_bf16(device) else "fp32"
 
 
 def loader_count(device: torch.device, size: int) -> int:
@@ -146,6 +145,7 @@ def run_epoch(
     device, steps = next(model.parameters()).device, math.ceil(len(train.rows) / settings.batch_size)
     rng = np.random.default_rng([settings.seed, epoch])
     torch.manual_seed(int(rng.integers(2**31)))
+    speed_up(model)
     model.train()
     total = torch.zeros((), device=device)
     with progress_bar(f"Epoch {epoch}", len(train.rows), transient=True) as advance:

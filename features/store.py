@@ -11,9 +11,10 @@ import xarray as xr
 from fusion.data.arrays import FloatArray
 from fusion.data.atomic import atomic_path
 from fusion.data.provenance import COLUMNS, Provenance
+from fusion.data.shelf import Shelf
 from fusion.data.stores import FORMAT_VERSION, check_version, reading
 
-FEATURES = "features.zarr"
+FINGERPRINTS_PER_CHUNK = 2048
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,10 @@ class Features:
             attrs={"format_version": FORMAT_VERSION, **self.about, "provenance": summary},
         )
         if len(seen):
-            width = max(map(len, seen["fingerprint"]))
-            prints = np.frombuffer(b"".join(seen["fingerprint"]), np.uint8).reshape(len(seen), width)
+            row = np.dtype((np.uint8, max(map(len, seen["fingerprint"]))))
+            prints = np.fromiter((np.frombuffer(bytes(each), np.uint8) for each in seen["fingerprint"]), row, len(seen))
             dataset["seen_fingerprint"] = (("seen", "byte"), prints)
+            dataset["seen_fingerprint"].encoding["chunks"] = (FINGERPRINTS_PER_CHUNK, prints.shape[1])
             dataset["seen_id"] = ("seen", seen.index.to_numpy(object))
             for name in COLUMNS.keys() - {"fingerprint"}:
                 dataset[f"seen_{name}"] = ("seen", seen[name].to_numpy(COLUMNS[name]))
@@ -64,7 +66,9 @@ class Features:
             provenance = Provenance(doubt=about.pop("provenance")["doubt"])
             if "seen" in dataset.dims:
                 seen = {name: dataset[f"seen_{name}"].values.tolist() for name in COLUMNS.keys() - {"fingerprint"}}
-                seen["fingerprint"] = [row.tobytes() for row in dataset["seen_fingerprint"].values]
+                shelf, prints, step = Shelf(), dataset["seen_fingerprint"], FINGERPRINTS_PER_CHUNK
+                chunks = (prints[start : start + step].values for start in range(0, len(prints), step))
+                seen["fingerprint"] = [shelf.keep(row.tobytes()) for chunk in chunks for row in chunk]
                 table = pd.DataFrame(seen, pd.Index(dataset["seen_id"].values.tolist(), name="id"))
                 provenance = Provenance(table[list(COLUMNS)].astype(COLUMNS), provenance.doubt)
             return cls(

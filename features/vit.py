@@ -89,15 +89,21 @@ class Vit(nn.Module):
         resized = functional.interpolate(trained, (grid, grid), mode="bicubic", antialias=self.shape.registers > 0)
         return resized[0].flatten(1).T
 
-    def forward(self, pixels: Tensor, patches: Tensor, positions: Tensor, keep: int) -> Tensor:
-        """Return the class token and the first ``keep`` of ``patches`` (indices in row order), normalised."""
+    def forward(self, pixels: Tensor, patches: Tensor, positions: Tensor, keep: int, mixed: int) -> Tensor:
+        """Return the class token and the first ``keep`` of ``patches`` (indices in row order).
+
+        They are normalised, and averaged over the last ``mixed`` blocks.
+        """
         side = self.shape.patch
         cut = pixels.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
         prefix = torch.cat([self.cls_token + self.positions[:1], self.registers]).expand(len(pixels), -1, -1)
         tokens = torch.cat([prefix, self.projection(cut[:, patches]) + positions], dim=1)
-        for block in self.blocks[:-1]:
-            tokens = block(tokens)
-        tokens = self.norm(self.blocks[-1](tokens, prefix.shape[1] + keep))
+        keep, outputs = prefix.shape[1] + keep, []
+        for left, block in zip(range(len(self.blocks), 0, -1), self.blocks, strict=True):
+            tokens = block(tokens, keep if left == 1 else None)
+            if left <= mixed:
+                outputs.append(self.norm(tokens[:, :keep]))
+        tokens = torch.stack(outputs).mean(dim=0)
         return torch.cat([tokens[:, :1], tokens[:, prefix.shape[1] :]], dim=1)
 
 

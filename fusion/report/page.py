@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from PIL import Image
 
+from fusion.data import layout
 from fusion.data.arrays import ByteArray
-from fusion.data.atomic import atomic_path
+from fusion.data.atomic import atomic_path, pending, together
 from fusion.data.stores import read_json, write_json
 from fusion.data.workdir import Workdir
 
@@ -151,18 +152,20 @@ def write_sections(
 ) -> None:
     """Store sections, each a title and its items, and write ``report.html`` from those of ``order`` that are there."""
     stamp = ", ".join(warning["words"].split(":")[0] for warning in warnings_for(marks)) if marks else ""
-    for name, (words, items) in sections.items():
-        with atomic_path(folder / "figures" / name) as written, warnings.catch_warnings():
-            # A class name in a script that the font lacks is drawn as boxes; the page's tables still show it.
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            written.mkdir()
-            content = [_render(item, written, stamp) if item["kind"] == "figure" else item for item in items]
-            write_json({"name": name, "title": words, "content": content}, written / ".section.json")
-    stored = [read_json(path) for name in order if (path := folder / "figures" / name / ".section.json").exists()]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fusion.report", "."), autoescape=True, trim_blocks=True
     )
-    with atomic_path(folder / "report.html") as partial:
-        partial.write_text(
-            environment.get_template("report.html").render(title=title, sections=stored), encoding="utf-8"
-        )
+    figures = folder / layout.FIGURES
+    with together():
+        for name, (words, items) in sections.items():
+            with atomic_path(figures / name) as written, warnings.catch_warnings():
+                # A class name in a script that the font lacks is drawn as boxes; the page's tables still show it.
+                warnings.filterwarnings("ignore", "Glyph .* missing from font")
+                written.mkdir()
+                content = [_render(item, written, stamp) if item["kind"] == "figure" else item for item in items]
+                write_json({"name": name, "title": words, "content": content}, written / layout.SECTION_RECORD)
+        records = [pending(figures / name) / layout.SECTION_RECORD for name in order]
+        stored = [read_json(path) for path in records if path.exists()]
+        with atomic_path(folder / layout.REPORT) as partial:
+            html = environment.get_template("report.html").render(title=title, sections=stored)
+            partial.write_text(html, encoding="utf-8")

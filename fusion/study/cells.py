@@ -106,7 +106,7 @@ class Trainer:
             settings.batch_size,
             settings.patience,
             cell.seed,
-            loop.training_precision(device, settings.image_size),
+            loop.training_precision(device),
             loop.loader_count(device, settings.image_size) if self.loaders is None else self.loaders,
             cosine=False,
             settle=True,

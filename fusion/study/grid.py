@@ -11,10 +11,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from fusion.data.atomic import atomic_path
+from fusion.data.atomic import atomic_path, together
 from fusion.data.cluster import clustered, run_all
 from fusion.data.errors import FusionError, require_range
 from fusion.data.images import read_rgb
+from fusion.data.layout import DEFAULT_WORKDIR, FIGURES, REPORT, SPLIT, STUDY
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
@@ -22,7 +23,7 @@ from fusion.data.sources import Source
 from fusion.data.split_files import write_split
 from fusion.data.stores import FORMAT_VERSION, digest, read_json, write_json
 from fusion.data.votes import Votes, read_votes
-from fusion.data.workdir import DEFAULT_WORKDIR, Workdir, open_workdir
+from fusion.data.workdir import Workdir, open_workdir
 from fusion.features.backbone import Backbone, open_backbone
 from fusion.features.pixel_cache import PixelCache
 from fusion.features.plates import grey_plate
@@ -107,7 +108,7 @@ class _Job:
 
     @property
     def folder(self) -> Path:
-        return self.workdir / "study"
+        return self.workdir / STUDY
 
     @property
     def provenance(self) -> Provenance:
@@ -201,27 +202,28 @@ class _Job:
         if changes := self.changes():
             note(f"The study in {self.folder} differs in its {', '.join(changes)}, so a new one begins.")
             shutil.rmtree(self.folder / ".work", ignore_errors=True)
-            self.workdir.set_aside("study", "study")
-        write_json({"identity": self.identity(), **self.about()}, self.folder / RECORD)
-        write_split(self.design.parts, self.folder / "split.csv")
+            self.workdir.set_aside("study", STUDY)
+        with together():
+            write_json({"identity": self.identity(), **self.about()}, self.folder / RECORD)
+            write_split(self.design.parts, self.folder / SPLIT)
         if waiting := self.waiting(grid):
             self.train(waiting, jobs)
         shutil.rmtree(self.folder / ".work", ignore_errors=True)
         cells = [read_cell(self.folder, cell) for cell in grid.cells]
         results = scoring.gather(grid, cells, self.design, self.votes, self.min_votes)
         results.attrs |= {"format_version": FORMAT_VERSION, **self.about()}
-        with atomic_path(self.folder / RESULTS) as partial_path:
-            results.to_zarr(partial_path, zarr_format=2)
-        shown = self.design.parts.index[0]
-        write_report(results, read_rgb(next(g for g in self.sample.source.galaxies() if g.id == shown)), self.folder)
+        shown = next(galaxy for galaxy in self.sample.source.galaxies() if galaxy.id == self.design.parts.index[0])
+        with together():
+            with atomic_path(self.folder / RESULTS) as partial_path:
+                results.to_zarr(partial_path, zarr_format=2)
+            write_report(results, read_rgb(shown), self.folder)
         return Study(self.folder, self.about(), [cell.name for cell in waiting], results)
 
     def train(self, cells: list[Cell], jobs: int) -> None:
         # Results that lack these cells must not pass for the outcome of this call.
-        (self.folder / "report.html").unlink(missing_ok=True)
-        shutil.rmtree(self.folder / RESULTS, ignore_errors=True)
-        capped = [cell_folder(Path("study"), cell).as_posix() for cell in cells]
-        self.workdir.set_aside("capped-cells", *capped)
+        outdated = [Path(STUDY, name) for name in (RESULTS, FIGURES, REPORT)]
+        capped = [cell_folder(Path(STUDY), cell) for cell in cells]
+        self.workdir.set_aside("study-result", *(path.as_posix() for path in capped + outdated))
         roster, path = self.sample.roster.loc[self.design.parts.index], self.sample.source.path
         for fraction in {cell.fraction for cell in cells}:
             record = self.provenance.adding(roster.iloc[self.design.rows("train", fraction)], "trained", path)

@@ -9,12 +9,13 @@ import torch
 from safetensors.torch import load_file
 
 from fusion.data.errors import FusionError, require_range
+from fusion.data.layout import DEFAULT_WORKDIR, STUDY
 from fusion.data.matching import load_roster
 from fusion.data.schemas import Schema
 from fusion.data.sources import Source, in_memory, open_source
 from fusion.data.stores import read_json, reading
 from fusion.data.tables import check_output, write_table
-from fusion.data.workdir import DEFAULT_WORKDIR, Workdir
+from fusion.data.workdir import Workdir
 from fusion.features.backbone import RECORD, open_backbone
 from fusion.features.dirichlet import VoteHead, vote_fractions
 from fusion.features.embedding import Embedder
@@ -23,7 +24,7 @@ from fusion.study.cells import HEAD, PASSES
 
 def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:
     """Return a cell's folder, given it or its name; by default the cell with the least validation loss."""
-    cells = {path.parent.name: path.parent for path in sorted(workdir.path.glob(f"study/cells/[!.]*/{RECORD}"))}
+    cells = {path.parent.name: path.parent for path in sorted(workdir.path.glob(f"{STUDY}/cells/[!.]*/{RECORD}"))}
     if cell is None and cells:
         records = {name: read_json(path / RECORD) for name, path in cells.items()}
         return cells[min(cells, key=lambda name: records[name]["history"][records[name]["best_epoch"]]["val_loss"])]
@@ -31,7 +32,7 @@ def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:
         raise FusionError(f"{workdir.path} holds no trained cell. Run `fusion study` first, or pass --cell DIR.")
     folder = cells.get(str(cell), Path(cell))
     if not (folder / HEAD).is_file():
-        raise FusionError(f"{cell}: not a trained cell. Those of a study are in {workdir / 'study' / 'cells'}.")
+        raise FusionError(f"{cell}: not a trained cell. Those of a study are in {workdir / STUDY / 'cells'}.")
     return folder
 
 

@@ -130,14 +130,32 @@ def test_the_store_opens_in_xarray_and_lists_failures(folder, backbone, tmp_path
         assert "truncated" in store.attrs["failures"]["broken"]
 
 
-def test_eight_views_do_not_depend_on_orientation(folder, backbone, tmp_path):
-    assert len({view.tobytes() for view in dihedral(np.arange(9).reshape(3, 3), 8)}) == 8
+def test_views_differ_and_their_mean_depends_less_on_orientation(folder, backbone, tmp_path):
+    assert len({dihedral(np.arange(9).reshape(3, 3), view).tobytes() for view in range(8)}) == 8
+    frames, _ = open_backbone(backbone).readout.frames(np.array(Image.open(folder / "sim-000000.jpg")), 16)
+    assert len({frame.tobytes() for frame in frames}) == 16
     Image.open(folder / "sim-000000.jpg").transpose(Image.TRANSPOSE).save(folder / "turned.png")
     one, eight = (
         fusion.extract_features(folder, tmp_path / "run", backbone=backbone, views=n).features.embeddings
         for n in (1, 8)
     )
-    assert np.abs(eight[0] - eight[-1]).max() < 0.1 * np.abs(one[0] - one[-1]).max()
+    assert np.abs(eight[0] - eight[-1]).max() < 0.5 * np.abs(one[0] - one[-1]).max()
+
+
+def test_steadying_draws_the_views_of_a_real_galaxy_together(real_data):
+    backbone = open_backbone("dinov2-base")
+    encoder = load_encoder(backbone, backbone.read_with("centre"))
+    paths = sorted((real_data / "galaxy10-1000" / "images").iterdir())[::125]
+    frames = [encoder.readout.frame(np.array(Image.open(path))) for path in paths]
+    views = torch.tensor(np.array([dihedral(frame, view) for frame in frames for view in (0, 4)]))
+
+    def share_within():
+        embeddings = precision.Runner(encoder, "fp32", CPU)(views)
+        return embeddings.unflatten(0, (-1, 2)).var(dim=1).sum() / embeddings.var(dim=0).sum()
+
+    steadied = share_within()
+    encoder.damped.zero_()
+    assert steadied < 0.9 * share_within()
 
 
 @pytest.mark.parametrize("pooling", ["centre", "cls"])
