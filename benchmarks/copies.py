@@ -1,28 +1,25 @@
-"""Measure the pixel matcher: `python benchmarks/copies.py accuracy|scale DATA`.
+"""Measure the pixel matcher: `python benchmarks/copies.py DATA [--among SOURCE]`.
 
 DATA holds the public sets named in `SETS`. See docs/matching.md for the method.
 """
 
 import argparse
-import tempfile
-import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from fusion.data.arrays import ByteArray
 from fusion.data.copies import Copy, find_copies
-from fusion.data.fingerprint import digest, fingerprint
+from fusion.data.fingerprint import Record, digest, fingerprint
 from fusion.data.images import read_picture
+from fusion.data.matching import load_roster
 from fusion.data.simulate import CLASSES, simulate_galaxy
+from fusion.data.sources import open_source
 
 SETS = ("galaxy10-1000", "gz2-folders-1250", "gz2-fractions-5000", "gz2-tree-1000")
-SIZES = (2_217, 4_434, 8_868, 17_736)
 
 
 def disguise(rgb: ByteArray, rng: np.random.Generator) -> ByteArray:
@@ -62,11 +59,14 @@ def plant(images: Iterator[ByteArray], seed: int) -> list[tuple[bytes, bytes]]:
     return [(fingerprint(rgb), fingerprint(disguise(rgb, rng))) for rgb in images]
 
 
-def search(name: str, ids: list[str], planted: list[tuple[bytes, bytes]]) -> None:
+def search(name: str, ids: list[str], planted: list[tuple[bytes, bytes]], crowd: Sequence[Record] = ()) -> None:
     """Search originals and copies as one set. Pairs that were not planted and are not identical need a look."""
     originals, disguised = zip(*planted, strict=True)
     count = len(originals)
-    copies = find_copies(originals + disguised)
+    copies = find_copies([*originals, *disguised, *crowd])
+    if crowd:
+        name += f" among {len(crowd):,} more (in {sum(copy.second >= 2 * count for copy in copies)} pairs)"
+        copies = [copy for copy in copies if copy.second < 2 * count]
     found = sum(copy.second - copy.first == count for copy in copies)
     others: dict[tuple[int, ...], Copy] = {}
     for copy in copies:
@@ -83,7 +83,7 @@ def search(name: str, ids: list[str], planted: list[tuple[bytes, bytes]]) -> Non
         print(f"  {ids[i]} and {ids[j]}: score {copy.score:.2f}, scale {copy.scale:.2f}, shift {copy.shift:.3f}")
 
 
-def accuracy(data: Path, seed: int) -> None:
+def accuracy(data: Path, seed: int, among: Path | None) -> None:
     ids, planted = {}, {}
     for name in SETS:
         files = image_files(data / name)
@@ -100,45 +100,19 @@ def accuracy(data: Path, seed: int) -> None:
             f"{one} and {other}: {len(copies)} pairs, {sum(copy.exact for copy in copies)} identical;"
             f" {same_id} of the {len(set(ids[one]) & set(ids[other]))} shared ids are among them"
         )
-
-
-def scale(data: Path, workers: int) -> None:
-    files = [file for name in SETS for file in image_files(data / name)]
-    real = len(files)
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(workers) as pool:
-
-        def write(number: int) -> Path:
-            path = Path(folder) / f"{number}.jpg"
-            Image.fromarray(simulated(number)).save(path, quality=92)
-            return path
-
-        files += pool.map(write, range(max(SIZES) - real))
-        print("images  real  simulated  read (s)  match (s)  total (s)  ms an image  pairs")
-        for size in SIZES:
-            start = time.perf_counter()
-            records = list(pool.map(lambda file: fingerprint(read_picture(file)), files[:size]))
-            read = time.perf_counter() - start
-            pairs = len(find_copies(records))
-            total = time.perf_counter() - start
-            print(
-                f"{size:6} {min(size, real):5} {max(size - real, 0):10} {read:9.1f} {total - read:10.1f}"
-                f" {total:10.1f} {1000 * total / size:12.2f} {pairs:6}",
-                flush=True,
-            )
+    if among:
+        crowd = [record for record in load_roster(open_source(among), None)["fingerprint"] if record]
+        search("all four", names, [pair for name in SETS for pair in planted[name]], crowd)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["accuracy", "scale"])
     parser.add_argument("data", type=Path)
     parser.add_argument("--seed", type=int, default=7, help="of the planted copies")
-    parser.add_argument("--workers", type=int, default=2, help="threads that read images in scale mode")
+    parser.add_argument("--among", type=Path, help="a source whose images crowd one more search")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
-    if arguments.mode == "accuracy":
-        accuracy(arguments.data, arguments.seed)
-    else:
-        scale(arguments.data, arguments.workers)
+    accuracy(arguments.data, arguments.seed, arguments.among)
 
 
 if __name__ == "__main__":

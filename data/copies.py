@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
 from fusion.data import copies_describe as describe
+from fusion.data.arrays import IntArray
 from fusion.data.cluster import run_here
 from fusion.data.copies_align import Pose, best_turns, compare
 from fusion.data.copies_search import Indices, Neighbours, quantised
@@ -82,7 +83,7 @@ def find_copies(first: Sequence[Record], second: Sequence[Record] | None = None)
     return sorted(copy._replace(second=copy.second - offset) for copy in copies)
 
 
-def through_equals(first: Sequence[Record], second: Sequence[Record], within: Indices) -> list[tuple[int, int]]:
+def through_equals(first: Sequence[Record], second: Sequence[Record], within: IntArray) -> list[tuple[int, int]]:
     """Return the pairs between two sequences with no search, given those ``within`` the second, a row each.
 
     Every image of the first must be in the second too. It is paired with its equals and with all their copies.

@@ -21,9 +21,11 @@ def tiled(signs: Words) -> Words:
     return np.ascontiguousarray(padded.reshape(-1, _TILE, 2 * _HALF_WORDS).swapaxes(1, 2)).reshape(-1)
 
 
-@intrinsic
-def _ones(context: Any, word: Any) -> Any:
+def _count_ones(context: Any, word: Any) -> Any:
     return numba.int64(numba.uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+_ones: Any = intrinsic(_count_ones)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -24,7 +24,7 @@ def fill_keys(galaxies: Sequence[Galaxy], cache: Path | None) -> None:
     An HDF5 file is unpacked for this once. Its keys are cached for as long as the file system shows it untouched.
     """
     files: dict[Path, list[Galaxy]] = {}
-    loose = []
+    loose: list[Galaxy] = []
     for galaxy in galaxies:
         if galaxy.path is not None and not galaxy.known_key:
             (loose if galaxy.row is None else files.setdefault(galaxy.path, [])).append(galaxy)

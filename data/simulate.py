@@ -190,7 +190,8 @@ def simulate_hdf5(
     """
     import h5py
 
-    path, rows = Path(path), []
+    path = Path(path)
+    rows: list[Any] = []
     photometry = path.with_name(f"{path.stem}-photometry.csv")
     drawn = _drawn(partial(_draw, lambda _, rgb: rgb, seed, size, mislabelled), count)
     with closing(drawn), atomic_path(path) as written, h5py.File(written, "w") as file:

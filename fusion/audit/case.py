@@ -17,7 +17,7 @@ from fusion.data.split_files import read_split
 from fusion.data.tables import read_table
 from fusion.data.workdir import Workdir
 from fusion.features.backbone import GALAXIES
-from fusion.model.job import TABLE_COLUMNS, Job
+from fusion.model.job import Job
 from fusion.model.saved import MODEL_RECORD, SavedModel
 
 ROLE_OF_PART = {"train": "trained", "val": "selected"}
@@ -63,7 +63,7 @@ def workdir_case(folder: Workdir) -> Case:
             galaxies = model.galaxies()
             uses = {"net": "trained", "scaler": "trained", "selection": "selected", "calibration": "calibrated"}
             fitted = {name: galaxies.index[galaxies[role]] for name, role in uses.items()}
-    masks = [table[TABLE_COLUMNS[name]].notna() for name, table in job.tables.items()]
+    masks = [table[job.columns[name]].notna() for name, table in job.tables.items()]
     known = pd.concat(masks, axis=1) if masks else pd.DataFrame(index=sample.roster.index)
     provenance, record = job.provenance, folder / layout.BACKBONE / GALAXIES
     if not (model or job.features) and record.exists():

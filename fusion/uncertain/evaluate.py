@@ -16,7 +16,7 @@ from fusion.data.tables import write_table
 from fusion.data.workdir import open_workdir
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
-from fusion.model.rows import Inputs
+from fusion.model.rows import Rows
 from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.report.results import write_result_sections
@@ -64,15 +64,15 @@ def estimate_uncertainty(
         assert rows.looks is not None
         for fold, members in folds.groupby(folds).indices.items():
             classifier = Classifier.read(model.weights(fold), model.record["widths"])
-            sampled[:, members] = classifier.sample(rows[members].inputs, passes, seed)
+            sampled[:, members] = classifier.sample(rows[members].stored, passes, seed)
             sets[members] = classifier.calibration.sets(sampled[:, members].mean(axis=0), coverage, by_class)
-            unlike.append(classifier.unlike(rows[members].inputs, rows.looks[members]).set_axis(members))
+            unlike.append(classifier.unlike(rows[members].stored, rows.looks[members]).set_axis(members))
 
         marks = {name: model.record[name] for name in ("leakage", "doubt", "simulated")}
         settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
         labels = job.sample.roster.loc[folds.index, "label"]
         table = pd.concat([labels.reset_index(), describe(sampled, sets, classes), pd.concat(unlike)], axis=1).assign(
-            modalities=_modalities(rows.inputs),
+            modalities=_modalities(rows),
             fold=folds.to_numpy(),
             leakage=marks["leakage"],
         )
@@ -118,7 +118,10 @@ def estimate_uncertainty(
     return Uncertainty(table, summary, dataset, ranked)
 
 
-def _modalities(inputs: Inputs) -> list[str]:
+def _modalities(rows: Rows) -> list[str]:
     """Name the modalities of which each galaxy has at least one value."""
-    present = np.transpose([np.isfinite(values).any(axis=1) for values in inputs.values()])
-    return [" + ".join(name for name, has in zip(inputs, row, strict=True) if has) or "none" for row in present]
+    return [
+        " + ".join(name for name, has in zip(rows.stored, row, strict=True) if has) or "none"
+        for block in rows.in_blocks()
+        for row in np.transpose([np.isfinite(values).any(axis=1) for values in block.inputs.values()])
+    ]

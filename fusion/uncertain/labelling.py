@@ -7,7 +7,7 @@ from fusion.data.arrays import BoolArray, FloatArray
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
 from fusion.model.novelty import looks
-from fusion.model.rows import Rows
+from fusion.model.rows import Rows, blocks
 from fusion.model.saved import SavedModel
 from fusion.uncertain.measures import describe
 
@@ -21,7 +21,7 @@ RANKED_COLUMNS = ["id", "label", "predicted", "confidence", "entropy", "mutual_i
 def likely_label_errors(probabilities: FloatArray, rows: Rows) -> BoolArray:
     """Mark held-out galaxies whose label both the model and the galaxies nearest in its inputs contradict."""
     suspect = probabilities[np.arange(len(rows)), rows.codes] < IMPLAUSIBLE
-    pool = rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:MOST_SEARCHED])]
+    pool = rows.at_most(MOST_SEARCHED)
     values = pd.DataFrame(_side_by_side(pool))
     mean, spread = values.mean().to_numpy(), values.std().replace(0, np.inf).to_numpy()
 
@@ -30,12 +30,11 @@ def likely_label_errors(probabilities: FloatArray, rows: Rows) -> BoolArray:
 
     others, suspects = scaled(pool), np.flatnonzero(suspect)
     lengths, count = np.square(others).sum(axis=1), min(LOOK_ALIKES, len(pool))
-    for start in range(0, len(suspects), SUSPECTS_AT_ONCE):
-        places = suspects[start : start + SUSPECTS_AT_ONCE]
-        some = rows[places]
+    for block in blocks(len(suspects), SUSPECTS_AT_ONCE):
+        some = rows[suspects[block]]
         distances = np.where(some.groups[:, None] == pool.groups, np.inf, lengths - 2 * (scaled(some) @ others.T))
         nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        suspect[places] = (pool.codes[nearest] == some.codes[:, None]).sum(axis=1) <= 1
+        suspect[suspects[block]] = (pool.codes[nearest] == some.codes[:, None]).sum(axis=1) <= 1
     return suspect
 
 
@@ -53,7 +52,7 @@ def label_next(job: Job, model: SavedModel, held_out: pd.DataFrame, passes: int,
     ids = roster.index[~job.sample.groups.isin(job.sample.groups[roster["label"] != ""])]
     ids = ids.intersection(job.features.ids) if job.features else ids
     if len(ids):
-        classifier, inputs = Classifier.read(model.weights(), model.record["widths"]), job.inputs(ids)
+        classifier, inputs = Classifier.read(model.weights(), model.record["widths"]), job.stored(ids)
         sampled = classifier.sample(inputs, passes, seed)
         candidates = describe(sampled, np.ones(sampled.shape[1:], bool), model.classes).assign(id=ids, label="")
         candidates = candidates.join(classifier.unlike(inputs, looks(roster.loc[ids, "fingerprint"])))

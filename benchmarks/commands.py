@@ -1,0 +1,110 @@
+"""Time every command and its Python function, with peak memory: `python benchmarks/commands.py DATA FOLDER`.
+
+DATA holds `galaxy10-1000`, which gives the sizes up to 1,000. Larger ones are simulated, each galaxy drawn afresh at
+256 pixels, in an HDF5 file of Galaxy10's layout with gzip and h5py's own chunks, and in an uncompressed copy.
+FOLDER keeps them and the results; a second run measures only what is missing.
+"""
+
+import argparse
+import shutil
+from functools import partial
+from pathlib import Path
+
+import h5py
+import pandas as pd
+from measuring import MISLABELLED, Results, made, print_table, small_backbone
+
+from fusion.data import layout
+from fusion.data.simulate import simulate_hdf5
+from fusion.data.splits import SMALLEST_CLASS
+
+REAL = 1000
+# Two classes of the fewest galaxies that can be split.
+SMALLEST = 2 * SMALLEST_CLASS
+SMALLEST_DEMO = 60
+ONE_CELL = ("--augmentations", "flips", "--fractions", 1, "--max-epochs", 1, "--image-size", 64, "--batch-size", 32)
+
+
+def real_galaxies(data: Path, size: int, folder: Path) -> None:
+    table = pd.read_csv(data / "catalogue.csv")
+    each = max(SMALLEST_CLASS, size // table["label"].nunique())
+    table = table.assign(file=[data / name for name in table["file"]]).sort_values("label", kind="stable")
+    table.groupby("label").head(each)[:size].to_csv(folder / "catalogue.csv", index=False)
+
+
+def simulated_galaxies(size: int, folder: Path) -> None:
+    packed, _ = simulate_hdf5(folder / "gzip.h5", size, mislabelled=MISLABELLED, compression="gzip")
+    with h5py.File(packed) as given, h5py.File(folder / "plain.h5", "w") as plain:
+        plain.attrs.update(given.attrs)
+        for name, values in given.items():
+            copy, step = plain.create_dataset(name, values.shape, values.dtype), (values.chunks or values.shape)[0]
+            for start in range(0, size, step):
+                copy[start : start + step] = values[start : start + step]
+
+
+def measure(results: Results, size: int, source: Path, table: Path, small: Path) -> None:
+    """Take one work folder through the job. Past 1,000 galaxies, what would only repeat long work is cut down."""
+    top, photometry, large = results.folder / str(size), ("--photometry", table), size > REAL
+    work = top / "steps"
+
+    def step(name: str, *arguments: object, folder: Path = work) -> None:
+        results.measure(name, size, name.split("`")[1].split()[0], *arguments, "-w", folder)
+
+    step("`split`", source)
+    step("`colours`", source, *photometry)
+    step("`extract-features`", source)
+    step("`extract-features`, cached", source)
+    step("`morphometry`", source)
+    step("`train`")
+    step("`audit-leakage`")
+    step("`uncertainty`")
+    step("`predict`, cached", source, *photometry, "--out", top / "predicted.parquet")
+    whole = source.with_name("plain.h5") if large else source
+    if not large:
+        new = "--model", work / layout.MODEL, "--out", top / "new.parquet"
+        step("`predict`", source, *photometry, *new, folder=top / "no-cache")
+        step("`run`", source, *photometry, folder=top / "run")
+        step("`demo`", "--galaxies", max(size, SMALLEST_DEMO), folder=top / "demo")
+    if not (top / "warm").exists():
+        (top / "warm").mkdir()
+        shutil.copyfile(work / layout.CACHE, top / "warm" / layout.CACHE)
+    step("`run`, cached", whole, *photometry, folder=top / "warm")
+    step("`run`, unchanged", whole, *photometry, folder=top / "warm")
+    step("`ablate`", *(("--seeds", 1, "--no-colour-blind") if large else ()))
+    step("`finetune`, one epoch", whole, "--epochs", 1, *(("--backbone", small) if large else ()), folder=top / "warm")
+    step("`study`, one epoch of one cell", whole, *ONE_CELL, folder=top / "warm")
+    step("`predict-votes`", whole, "--out", top / "votes.parquet", folder=top / "warm")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[SMALLEST, REAL, 17_736])
+    parser.add_argument("--again", action="store_true", help="forget earlier results")
+    parser.add_argument("--prepare", action="store_true", help="only generate the data")
+    arguments = parser.parse_args()
+    folder, real, sizes = arguments.folder.absolute(), arguments.data.absolute() / "galaxy10-1000", arguments.sizes
+    small, inputs = small_backbone(folder), {}
+    for size in sizes:
+        if size <= REAL:
+            place = made(folder / f"real-{size}", partial(real_galaxies, real, size))
+            inputs[size] = place / "catalogue.csv", real / "sdss.csv"
+        else:
+            place = made(folder / f"hdf5-{size}", partial(simulated_galaxies, size))
+            inputs[size] = place / "gzip.h5", place / "gzip-photometry.csv"
+    if arguments.prepare:
+        return
+    results = Results(folder / "commands", arguments.again)
+    for size in sizes:
+        measure(results, size, *inputs[size], small)
+    header = [name for size in sizes for name in (f"{size:,}: command (s)", "function (s)", "GB")]
+    rows = (
+        [step, *(cell for size in sizes for cell in results.cells(step, size, "command", "function", "gb"))]
+        for step in results.found
+    )
+    print_table(["Command", *header], rows)
+
+
+if __name__ == "__main__":
+    main()

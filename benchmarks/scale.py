@@ -1,0 +1,74 @@
+"""Time every step at two sizes, with its peak memory: `python benchmarks/scale.py FOLDER`.
+
+The galaxies are simulated, each drawn afresh with its own stars and noise, and stored as small JPEG files. The smaller
+catalogue is the start of the larger. FOLDER keeps them and the results; a second run measures only what is missing.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from measuring import MISLABELLED, Results, made, print_table, small_backbone
+
+from fusion.data.simulate import simulate_survey
+
+ADDED = 100
+
+
+def first_rows(survey: Path, count: int, catalogue: Path) -> None:
+    lines = (survey / "catalogue.csv").read_text().splitlines(keepends=True)
+    catalogue.write_text("".join(lines[: 1 + count]))
+
+
+def measure(results: Results, size: int, survey: Path, backbone: Path) -> None:
+    source, work = survey / f"first-{size}.csv", results.folder / str(size)
+    photometry, net = ("--photometry", survey / "photometry.csv"), ("--backbone", backbone)
+
+    def step(name: str, *arguments: object) -> None:
+        results.measure(name, size, name.split("`")[1].split()[0], *arguments, "-w", work)
+
+    first_rows(survey, size, source)
+    step("`split`", source)
+    step("`colours`", source, *photometry)
+    step("`extract-features`", source, *net)
+    step("`morphometry`", source)
+    step("`train`")
+    step("`audit-leakage`")
+    step("`uncertainty`")
+    step("`predict`, from the cache", source, *photometry, "--out", work / "predicted.parquet")
+    step("`ablate`", "--seeds", 1, "--split", work / "split.csv", "--no-colour-blind")
+    first_rows(survey, size + ADDED, source)
+    step(f"`extract-features`, {ADDED} added", source, *net)
+    step(f"`morphometry`, {ADDED} added", source)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[17_736, 177_360])
+    parser.add_argument("--side", type=int, default=64, help="of a cutout, in pixels")
+    parser.add_argument("--again", action="store_true", help="forget earlier results")
+    parser.add_argument("--prepare", action="store_true", help="only generate the data")
+    arguments = parser.parse_args()
+    folder, sizes = arguments.folder.absolute(), sorted(arguments.sizes)
+    count = sizes[-1] + ADDED
+    simulate = partial(simulate_survey, count=count, size=arguments.side, mislabelled=MISLABELLED)
+    survey, backbone = made(folder / f"survey-{count}-{arguments.side}px", simulate), small_backbone(folder)
+    if arguments.prepare:
+        return
+    results = Results(folder / f"scale-{count}-{arguments.side}px", arguments.again)
+    for size in sizes:
+        measure(results, size, survey, backbone)
+
+    def row(step: str) -> list[str]:
+        first, last = (results.found[step][f"{size:,}"] for size in (sizes[0], sizes[-1]))
+        figures = [cell for name in ("command", "gb") for size in sizes for cell in results.cells(step, size, name)]
+        computed = "" if last["computed"] is None else f"{last['computed']:,}"
+        return [step, *figures, f"{last['command'] / first['command']:.1f}", computed]
+
+    columns = [f"{size:,} ({unit})" for unit in ("s", "GB") for size in sizes]
+    print_table(["Step", *columns, "Ratio of times", "Computed"], map(row, results.found))
+
+
+if __name__ == "__main__":
+    main()
