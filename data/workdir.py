@@ -15,10 +15,6 @@ from fusion.data import layout
 from fusion.data.atomic import journalled, move_away, sweep
 from fusion.data.errors import FusionError, GalaxyError
 from fusion.data.keys import fill_keys
-from fusion.data.layout import ABLATION_OUTPUTS as ABLATION_OUTPUTS
-from fusion.data.layout import DEFAULT_WORKDIR as DEFAULT_WORKDIR
-from fusion.data.layout import MODEL_OUTPUTS as MODEL_OUTPUTS
-from fusion.data.layout import RESULT_SECTIONS as RESULT_SECTIONS
 from fusion.data.progress import note
 from fusion.data.sources import Source, open_source
 from fusion.data.stores import FORMAT_VERSION, read_json, read_parquet, write_json

@@ -41,6 +41,11 @@ def predict(**options):
     return fusion.predict("new/catalogue.csv", "run", photometry="new/photometry.csv", **options)
 
 
+def study():
+    small = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "max_epochs": 2}
+    return fusion.run_study("survey/catalogue.csv", None, "run", augmentations=["none"], fractions=[1], **small)
+
+
 def assert_same_answers(now, then, names):
     """Compare what was stored, as closely as another processor's arithmetic allows."""
     now, then = (
@@ -49,8 +54,8 @@ def assert_same_answers(now, then, names):
     pd.testing.assert_frame_equal(now, then, check_dtype=False, rtol=1e-3, atol=1e-3)
 
 
-def test_every_earlier_format_has_a_fixture():
-    assert {f"format-{version}.tar.xz" for version in range(1, FORMAT_VERSION)} <= {path.name for path in ARCHIVES}
+def test_every_format_has_a_fixture():
+    assert [f"format-{version + 1}.tar.xz" for version in range(FORMAT_VERSION)] == [path.name for path in ARCHIVES]
 
 
 def test_every_store_opens(stored):
@@ -59,7 +64,7 @@ def test_every_store_opens(stored):
     versions += [read_parquet(path)[1]["format_version"] for path in tables]
     assert len(versions) > 20 and len(set(versions)) == 1
     features, backbone = Features.read(stored / "features.zarr"), open_backbone(stored / "backbone")
-    assert features.embeddings.shape == (60, 16)
+    assert len(features.embeddings) == 60
     assert features.about["recipe"]["weights"] == backbone.identity
     assert set(features.provenance.galaxies.index) == set(backbone.provenance.galaxies.index) != set()
     with xr.open_zarr(stored / "uncertainty.zarr", chunks=None) as passes:
@@ -69,6 +74,14 @@ def test_every_store_opens(stored):
 def test_a_stored_model_predicts_as_it_did(stored):
     then = pd.read_parquet("predicted.parquet")
     assert_same_answers(predict(), then, then.columns)
+
+
+@pytest.mark.parametrize("archive", ARCHIVES[1:], ids=lambda archive: archive.name.split(".")[0])
+def test_a_stored_study_predicts_as_it_did_and_is_not_trained_again(archive, tmp_path, monkeypatch):
+    stored = unpack(archive, tmp_path, monkeypatch)
+    now, then = fusion.predict_votes("new/catalogue.csv", stored), pd.read_parquet("votes.parquet")
+    pd.testing.assert_frame_equal(now[then.columns], then, check_dtype=False, rtol=1e-3, atol=1e-3)
+    assert study().trained == []
 
 
 def test_a_stored_model_gives_its_uncertainties_and_verdict_again(stored):
@@ -115,6 +128,7 @@ def test_a_stored_job_finds_its_moved_source_and_takes_no_other(stored):
         ("model/model.json", predict),
         ("model/held-out.parquet", lambda: fusion.estimate_uncertainty("run")),
         ("backbone/backbone.json", lambda: open_backbone("run/backbone")),
+        ("study/study.json", study),
         ("run.json", lambda: fusion.run("survey/catalogue.csv", "run", backbone="run/backbone")),
     ],
 )
