@@ -24,13 +24,14 @@ from fusion.features import precision as arithmetic
 from fusion.features.backbone import Backbone
 from fusion.features.encoders import load_encoder
 from fusion.features.framing import Caution
-from fusion.features.readout import ReadOut
+from fusion.features.readout import GRID, ReadOut
 
 # Part of the cache key. Raise it when the same weights and settings would give other embeddings.
 EMBEDDING_VERSION = 1
 # A cached embedding ends with one more number: the place of its stretch, plus this many times its cautions.
 STRETCH_CODES = 8
-FRAMES_PER_BATCH = {"cpu": 4, "cuda": 64}
+# On a CPU, few enough that a layer's output stays in the cache.
+TOKENS_PER_BATCH = {"cpu": 384, "cuda": 16384}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ class Embedded:
 
 
 class Embedder:
-    """One way of turning cutouts into embeddings. The weights are loaded only if something must be computed."""
+    """One way of turning cutouts into embeddings. The weights are loaded only if something must be computed.
+
+    ``precision`` is "auto" or one that `precision.resolve` gives.
+    """
 
     def __init__(
         self, backbone: Backbone, readout: ReadOut, precision: str, views: int, greyscale: bool, cache: Path | None
@@ -53,9 +57,10 @@ class Embedder:
         require_range("views", views, 1, readout.most_views)
         self.backbone, self.readout, self.views, self.greyscale, self.cache = backbone, readout, views, greyscale, cache
         self.device = arithmetic.best_device()
-        arithmetic.check_precision(precision, backbone.family, self.device)
         self._runner: arithmetic.Runner | None = None
         self._lock = threading.Lock()
+        tokens = (readout.tokens or GRID**2) if backbone.family == "dinov2" else readout.size**2 // 32**2
+        self._frames_at_once = max(1, TOKENS_PER_BATCH[self.device.type] // tokens)
         self.precision = self._checked_precision() if precision == "auto" else precision
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,6 +70,8 @@ class Embedder:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Embedder.__init__(self, *state["arguments"])
+        if "int8" in self.precision and self.precision not in arithmetic.offered(self.backbone.family, self.device):
+            raise FusionError(f"a worker cannot compute in {self.precision}. Give --precision bf16 or fp32.")
 
     @classmethod
     def as_recorded(cls, recipe: Mapping[str, Any], backbone: Backbone, cache: Path | None) -> "Embedder":
@@ -76,7 +83,13 @@ class Embedder:
         return cls(backbone, ReadOut(**recipe["readout"]), precision, recipe["views"], recipe["greyscale"], cache)
 
     def _checked_precision(self) -> str:
-        key = digest("precision", self.backbone.identity, self.readout.record, arithmetic.hardware(self.device))
+        key = digest(
+            "precision",
+            arithmetic.MIN_COSINE,
+            self.backbone.identity,
+            self.readout.record,
+            arithmetic.hardware(self.device),
+        )
         with open_cache(self.cache) as store:
             if (known := store.get(key)) is not None:
                 return known.decode()
@@ -111,7 +124,8 @@ class Embedder:
         frames = torch.from_numpy(np.concatenate([views for _, views in loaded]))
         # Threads share a GPU in turn, so that its memory does not grow with the number of cores.
         with self._lock if self.device.type == "cuda" else nullcontext():
-            embeddings = self._runner(frames).unflatten(0, (len(loaded), self.views)).mean(dim=1).numpy()
+            each = torch.cat([self._runner(some) for some in frames.split(self._frames_at_once)])
+        embeddings = each.unflatten(0, (len(loaded), self.views)).mean(dim=1).numpy()
         if not np.isfinite(embeddings).all():
             raise FusionError(
                 f"backbone {self.backbone.name} gives embeddings that are not finite in {self.precision}."
@@ -120,7 +134,7 @@ class Embedder:
 
     def __call__(self, galaxies: Sequence[Galaxy], where: object) -> Embedded:
         """Embed the galaxies that can be read. ``where`` names them if none can."""
-        batch_size = max(1, FRAMES_PER_BATCH[self.device.type] // self.views)
+        batch_size = max(1, self._frames_at_once // self.views)
         task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size)
         threads = torch.get_num_threads()
         try:

@@ -43,10 +43,12 @@ def extract_features(
     ``views`` averages over that many flips, quarter turns and zooms. ``greyscale`` hides colour.
     """
     from fusion.features.embedding import Embedder
+    from fusion.features.precision import best_device, resolve
 
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
         galaxies, model = opened.galaxies(), open_backbone(backbone)
+        precision = resolve(precision, model.family, best_device())
         embedder = Embedder(model, model.read_with(pooling), precision, views, greyscale, folder.cache)
         done = embedder(galaxies, opened.path)
         about = {

@@ -15,7 +15,8 @@ from fusion.features.encoders import Encoder, VitEncoder
 from fusion.features.int8 import quantise
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
-MIN_COSINE = 0.995
+# Every galaxy must keep a cosine of 0.995 to fp32, and the worst in a thousand strays twice as far as a typical one.
+MIN_COSINE = 0.9975
 
 
 def best_device() -> torch.device:
@@ -37,22 +38,29 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 
 def offered(family: str, device: torch.device) -> list[str]:
-    """Return the precisions that pay for a family of backbones on a device, fastest first."""
+    """Return the precisions that pay for a family of backbones on a device, fastest first.
+
+    "int8+bf16" is int8 on a CPU with bf16, and so with VNNI: the products are finer, and attention is in bf16.
+    """
     x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
     int8 = family == "dinov2" and x86 and torch.backends.mkldnn.is_available()
-    return ["int8"] * int8 + ["bf16"] * has_fast_bf16(device) + ["fp32"]
+    bf16 = has_fast_bf16(device)
+    return ["int8+bf16"] * (int8 and bf16) + ["int8"] * int8 + ["bf16"] * bf16 + ["fp32"]
 
 
-def check_precision(precision: str, family: str, device: torch.device) -> None:
-    """Refuse a precision that cannot run here."""
+def resolve(precision: str, family: str, device: torch.device) -> str:
+    """Return what a user's choice means here, or refuse one that cannot run."""
     require_choice("precision", precision, PRECISIONS)
-    if precision == "int8" and precision not in offered(family, device):
+    if precision != "int8":
+        return precision
+    if precision not in offered(family, device):
         raise FusionError("int8 is for DINOv2 backbones on x86 CPUs. Use --precision auto.")
+    return offered(family, device)[0]
 
 
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[Any]:
     """Return the context in which a network computes in a precision."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision.endswith("bf16"))
 
 
 class Runner:
@@ -61,10 +69,10 @@ class Runner:
     def __init__(self, encoder: Encoder, precision: str, device: torch.device) -> None:
         self.precision, self.device = precision, device
         self.encoder = encoder.to(device).eval()
-        if precision == "int8" and isinstance(encoder, VitEncoder):
+        if precision.startswith("int8") and isinstance(encoder, VitEncoder):
             # The copy shares the weights, and only its layers are replaced.
             self.encoder = copy.deepcopy(encoder, {id(weight): weight for weight in encoder.parameters()})
-            quantise(self.encoder.network.blocks)
+            quantise(self.encoder.network.blocks, fine=precision != "int8")
 
     def __call__(self, frames: Tensor) -> Tensor:
         """Return the fp32 embeddings of a batch of frames, on the CPU."""
@@ -78,8 +86,9 @@ def fastest_correct(encoder: Encoder, family: str, device: torch.device) -> Runn
     probes = [encoder.readout.frame(simulate_galaxy(kind, rng).rgb()) for kind in ("spiral", "elliptical")]
     frames = torch.from_numpy(np.stack(probes))
     exact = Runner(encoder, "fp32", device)
+    expected = exact(frames)
     for precision in offered(family, device)[:-1]:
         runner = Runner(encoder, precision, device)
-        if torch.cosine_similarity(runner(frames), exact(frames)).min() >= MIN_COSINE:
+        if torch.cosine_similarity(runner(frames), expected).mean() >= MIN_COSINE:
             return runner
     return exact

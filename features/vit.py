@@ -39,6 +39,13 @@ class VitShape:
         )
 
 
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if query.is_cpu and torch.is_autocast_enabled("cpu"):
+        # In bf16 on a CPU, plain products beat torch's fused attention at so few tokens.
+        return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(dim=-1) @ value
+    return functional.scaled_dot_product_attention(query, key, value)
+
+
 class Block(nn.Module):
     """Attention, then a feed-forward layer, each added to the tokens through a learned scale."""
 
@@ -58,7 +65,7 @@ class Block(nn.Module):
     def forward(self, tokens: Tensor, keep: int | None = None) -> Tensor:
         """Update the tokens; with ``keep``, only the first so many, which still attend to all."""
         query, key, value = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(query[:, :, :keep], key, value)
+        attended = _attend(query[:, :, :keep], key, value)
         tokens = torch.addcmul(tokens[:, :keep], self.out(attended.transpose(1, 2).flatten(2)), self.scale1)
         hidden = self.fc1(self.norm2(tokens))
         if self.swiglu:

@@ -85,11 +85,12 @@ def test_centre_pooling_ignores_the_corners_and_skips_late_blocks(foreign_backbo
 
 
 @needs_int8
-def test_int8_is_close_to_fp32_and_independent_of_the_batch(backbone):
+@pytest.mark.parametrize("kind", [name for name in precision.offered("dinov2", CPU) if "int8" in name])
+def test_int8_is_close_to_fp32_and_independent_of_the_batch(kind, backbone):
     opened = open_backbone(backbone)
     encoder = load_encoder(opened, opened.readout)
     frames = torch.randint(256, (3, 224, 224, 3), dtype=torch.uint8) // torch.tensor([1, 4, 30]).view(3, 1, 1, 1)
-    fast, exact = (precision.Runner(encoder, name, CPU) for name in ("int8", "fp32"))
+    fast, exact = (precision.Runner(encoder, name, CPU) for name in (kind, "fp32"))
     assert torch.cosine_similarity(fast(frames), exact(frames)).min() > 0.995
     assert not torch.equal(fast(frames), exact(frames))
     assert torch.allclose(fast(frames)[2], fast(frames[2:])[0], atol=1e-3)
@@ -99,9 +100,10 @@ def test_int8_is_close_to_fp32_and_independent_of_the_batch(backbone):
 def test_a_precision_that_computes_wrongly_is_passed_over(backbone, monkeypatch):
     opened = open_backbone(backbone)
     encoder = load_encoder(opened, opened.readout)
-    assert precision.fastest_correct(encoder, "dinov2", CPU).precision == "int8"
-    monkeypatch.setattr("fusion.features.int8.WEIGHT_LIMIT", 1)
-    assert precision.fastest_correct(encoder, "dinov2", CPU).precision != "int8"
+    assert precision.fastest_correct(encoder, "dinov2", CPU).precision.startswith("int8")
+    for name in ("WEIGHT_LIMIT", "FINE_WEIGHT_LIMIT"):
+        monkeypatch.setattr(f"fusion.features.int8.{name}", 1)
+    assert "int8" not in precision.fastest_correct(encoder, "dinov2", CPU).precision
 
 
 def test_nothing_is_computed_twice_and_nothing_stale_is_served(folder, foreign_backbone, tmp_path):
