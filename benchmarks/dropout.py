@@ -48,7 +48,8 @@ def main(workdir):
     classifier = Classifier.read(model.weights(), model.record["widths"])
     ours = least_seconds(lambda: classifier.sample(inputs, PASSES))
     loop = least_seconds(lambda: plain_loop(classifier.net, inputs, 512))
-    print(f"batched {ours:.2f} s, plain loop {loop:.2f} s: {loop / ours:.1f}×")
+    print(f"| {PASSES} passes over {GALAXIES:,} galaxies | Seconds |\n|---|---|")
+    print(f"| Plain loop | {loop:.2f} |\n| Batched | {ours:.2f} ({loop / ours:.1f}×) |")
 
 
 if __name__ == "__main__":

@@ -68,11 +68,12 @@ def main(workdir, other):
         "another survey": [read_rgb(others[row]) for row in rng.permutation(len(others))[:COUNT]],
     }
     held_out = pd.read_parquet(Path(workdir) / "uncertainty.parquet")
-    print(f"{'real galaxies, out of fold':28}{held_out['unlike_training'].sum():5} of {len(held_out)} flagged")
+    print("| Input | Flagged | 95% have novelty above |\n|---|---|---|")
+    print(f"| Real galaxies, out of fold | {held_out['unlike_training'].sum()} of {len(held_out):,} | |")
     for kind, cutouts in kinds.items():
         table = fusion.predict(cutouts, workdir)
         low = table["novelty"].quantile(0.05)
-        print(f"{kind:28}{table['unlike_training'].sum():5} of {len(table)} flagged; 95% have novelty above {low:.2f}")
+        print(f"| {kind.capitalize()} | {table['unlike_training'].sum()} of {len(table)} | {low:.2f} |")
 
 
 if __name__ == "__main__":

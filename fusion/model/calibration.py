@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from scipy.special import expit
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.errors import require_range
@@ -12,6 +13,8 @@ from fusion.data.errors import require_range
 # Widths of the Gaussian priors on the log temperature and on each class's offset. They keep the fit finite when
 # the calibration galaxies are few or all correct, and are outweighed by a few dozen galaxies.
 TEMPERATURE_PRIOR, OFFSET_PRIOR = 1.0, 0.4
+# The centre and width of the prior on the log odds of a stray label.
+STRAY_CENTRE, STRAY_PRIOR = -4.0, 2.0
 COVERAGE_RANGE = (0.5, 0.999)
 
 
@@ -31,8 +34,9 @@ def _tempered(logits: FloatArray, temperature: float, bias: FloatArray) -> Float
 class Calibration:
     """Probabilities are softmax(logits / ``temperature`` + ``bias``), averaged over passes.
 
-    They hold for the training ``frequencies`` of the classes. The ``logits`` and true ``codes`` of the calibration
-    galaxies are kept, so that sets can be made for any coverage and any other frequencies.
+    A share of ``stray`` labels is taken to be drawn at random; without it, a few wild ones would cost every galaxy
+    its confidence. The probabilities hold for the training ``frequencies`` of the classes. The ``logits`` and true
+    ``codes`` of the calibration galaxies are kept, so that sets can be made for any coverage and any other frequencies.
     """
 
     temperature: float
@@ -40,27 +44,34 @@ class Calibration:
     frequencies: FloatArray
     logits: FloatArray
     codes: IntArray
+    stray: float = 0.0
 
     @classmethod
     def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray) -> "Calibration":
         """Minimise the log loss of held-out logits, shaped (passes, galaxies, classes), for equally common classes."""
         samples, truth = torch.tensor(logits, dtype=torch.float64), torch.tensor(codes)
         log_frequencies = torch.tensor(frequencies).log()
+        widths = torch.tensor([TEMPERATURE_PRIOR, STRAY_PRIOR, *[OFFSET_PRIOR] * len(frequencies)])
 
         def loss_and_gradient(point: FloatArray) -> tuple[float, FloatArray]:
             at = torch.tensor(point, requires_grad=True)
-            each_pass = (samples * (-at[0]).exp() + log_frequencies + at[1:]).log_softmax(dim=-1)
-            loss = -each_pass[:, torch.arange(len(truth)), truth].logsumexp(dim=0).sum()
-            loss = loss + (at[0] / TEMPERATURE_PRIOR) ** 2 / 2 + (at[1:] / OFFSET_PRIOR).square().sum() / 2
+            each_pass = (samples * (-at[0]).exp() + log_frequencies + at[2:]).softmax(dim=-1)
+            fitted, stray = each_pass[:, torch.arange(len(truth)), truth].mean(dim=0), (at[1] + STRAY_CENTRE).sigmoid()
+            loss = -((1 - stray) * fitted + stray * log_frequencies[truth].exp()).log().sum()
+            loss = loss + (at / widths).square().sum() / 2
             return float(loss.detach()), torch.autograd.grad(loss, at)[0].numpy()
 
-        best = minimize(loss_and_gradient, np.zeros(1 + len(frequencies)), jac=True, method="L-BFGS-B").x
-        return cls(float(np.exp(best[0])), np.log(frequencies) + best[1:], frequencies, logits, codes)
+        best = minimize(loss_and_gradient, np.zeros(len(widths)), jac=True, method="L-BFGS-B").x
+        temperature, stray = float(np.exp(best[0])), float(expit(best[1] + STRAY_CENTRE))
+        return cls(temperature, np.log(frequencies) + best[2:], frequencies, logits, codes, stray)
 
     def probabilities(self, logits: FloatArray, frequencies: FloatArray | None = None) -> FloatArray:
         """Return each pass's probabilities, corrected to other class ``frequencies`` if they are given."""
-        shift = 0 if frequencies is None else np.log(frequencies / self.frequencies)
-        return _tempered(logits, self.temperature, self.bias + shift)
+        frequencies = self.frequencies if frequencies is None else frequencies
+        probabilities = _tempered(logits, self.temperature, self.bias + np.log(frequencies / self.frequencies))
+        probabilities *= 1 - self.stray
+        probabilities += (self.stray * frequencies).astype(probabilities.dtype)
+        return probabilities
 
     def sets(
         self, probabilities: FloatArray, coverage: float, by_class: bool = False, frequencies: FloatArray | None = None

@@ -70,6 +70,8 @@ class Classifier:
         try:
             with reading(path):
                 arrays: dict[str, Any] = load_file(path)
+                # Format 1 has no stray labels.
+                arrays.setdefault("calibration.stray", np.array(0.0))
                 calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
                 with torch.random.fork_rng(devices=[]):
                     net = FusionNet(widths, len(calibration.bias), joint="net.joint.weight" in arrays).eval()

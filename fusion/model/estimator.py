@@ -17,6 +17,7 @@ from fusion.data.workdir import open_workdir
 from fusion.model.classifier import fit_classifier
 from fusion.model.inputs import TABLE_COLUMNS
 from fusion.model.job import Job
+from fusion.model.parallel import threads_for
 from fusion.model.rows import Inputs, Rows
 
 FEWEST_GALAXIES = 5
@@ -71,7 +72,8 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
             self._inputs(X), codes, np.arange(len(X)) if groups is None else pd.factorize(np.asarray(groups))[0]
         )
         seed = int(check_random_state(self.random_state).randint(2**31))
-        self.classifier_ = fit_classifier(rows, len(self.classes_), seed).classifier
+        with threads_for(len(rows)):
+            self.classifier_ = fit_classifier(rows, len(self.classes_), seed).classifier
         return self
 
     def predict_proba(self, X: Any) -> FloatArray:

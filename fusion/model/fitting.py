@@ -3,6 +3,8 @@
 import copy
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,11 +13,14 @@ from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.model.net import DroppedLinear, FusionNet, Scaled, either
+from fusion.model.net import DroppedLinear, FusionNet, Scaled, any_known, either, kept
 from fusion.model.probe import class_weights, fit_probe
 from fusion.model.rows import BLOCK, Rows, Stored
 
 MAX_EPOCHS, PATIENCE = 100, 8
+# Training also ends once it has been shown so many galaxies, or each of a larger sample so many times.
+MOST_SHOWN, TIMES_SHOWN = 250_000, 8
+# The rate is for batches up to 100, and grows as the root of larger ones. It falls to 0 at the last epoch allowed.
 LEARNING_RATE, WEIGHT_DECAY = 2e-3, 0.05
 # An epoch has at least so many steps, so that small samples are not stopped before they have moved.
 STEPS, MAX_BATCH = 8, 512
@@ -32,15 +37,15 @@ HIDDEN = {"image": (0.5, 0.3), "morphometry": (0.2, 0.05), "colours": (0.2, 0.05
 
 def tensors(inputs: Stored) -> dict[str, Tensor]:
     """Return the inputs as float32 tensors."""
-    return {name: torch.from_numpy(np.array(values, np.float32)) for name, values in inputs.items()}
+    return {name: torch.from_numpy(np.require(values, np.float32, ("C", "W"))) for name, values in inputs.items()}
 
 
 def _hide(name: str, scaled: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
     branch_rate, value_rate = HIDDEN[name]
-    shown, kept = torch.rand(len(known), 1) >= branch_rate, torch.rand(known.shape) >= value_rate
+    shown, mask = torch.rand(len(known), 1) >= branch_rate, kept(known.shape, value_rate)
     if name == "image":
-        return scaled * kept / (1 - value_rate), known & shown
-    return scaled * (shown & kept), known & shown & kept
+        return (scaled * mask).div_(1 - value_rate), shown & any_known(known)[:, None]
+    return scaled * mask * shown, known & shown & (mask > 0)
 
 
 def _fit_probe(layer: DroppedLinear, train: Rows, read: Callable[[Rows], Tensor]) -> Tensor:
@@ -73,16 +78,24 @@ def _start(train: Rows, classes: int) -> tuple[FusionNet, Tensor, Tensor | None]
     return net, alone, joint
 
 
-def _optimiser(weights: list[Tensor]) -> Callable[[Tensor], None]:
+def _optimiser(weights: list[Tensor]) -> Callable[[Tensor, float], None]:
     """Return a function that takes one AdamW step down a loss. The class would import torch's compiler, for 1 s."""
     first, second = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
     counts = [torch.zeros(()) for _ in weights]
-    settings = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "lr": LEARNING_RATE, "weight_decay": WEIGHT_DECAY}
+    settings: dict[str, Any] = {
+        "fused": True,
+        "amsgrad": False,
+        "maximize": False,
+        "beta1": 0.9,
+        "beta2": 0.999,
+        "eps": 1e-8,
+        "weight_decay": WEIGHT_DECAY,
+    }
 
-    def step(loss: Tensor) -> None:
+    def step(loss: Tensor, rate: float) -> None:
         slopes = list(torch.autograd.grad(loss, weights))
         with torch.no_grad():
-            adamw(weights, slopes, first, second, [], counts, fused=True, amsgrad=False, maximize=False, **settings)
+            adamw(weights, slopes, first, second, [], counts, lr=rate, **settings)
 
     return step
 
@@ -94,15 +107,18 @@ def _epochs(train: Rows, classes: int) -> Iterator[FusionNet]:
     step = _optimiser([weight for weight in net.parameters() if weight.requires_grad])
     count = min(len(train), EPOCH_GALAXIES)
     steps = max(min(STEPS, count // 8), math.ceil(count / MAX_BATCH))
-    while True:
-        yield net.eval()
+    last = min(MAX_EPOCHS, max(MOST_SHOWN, TIMES_SHOWN * len(train)) // count)
+    yield net.eval()
+    for epoch in range(last):
         net.train()
+        rate = LEARNING_RATE * math.sqrt(max(1, count / steps / 100)) * math.cos(math.pi / 2 * epoch / last)
         for rows in torch.randperm(len(train))[:count].tensor_split(steps):
             scaled = net.scale(tensors(train[rows.numpy()].stored))
             batch = {name: _hide(name, *values) for name, values in scaled.items()}
             # The branches learn from the probes' left-out errors, which are the ones they will make on new galaxies.
             base = alone[rows] if joint is None else either(batch, joint[rows], alone[rows])
-            step(functional.cross_entropy(base + net.correction(batch), codes[rows], balance))
+            step(functional.cross_entropy(base + net.correction(batch), codes[rows], balance), rate)
+        yield net.eval()
 
 
 def _shrunk(net: FusionNet, galaxies: int) -> FusionNet:
@@ -124,14 +140,14 @@ def fit_until_best(train: Rows, val: Rows, classes: int, seed: int) -> tuple[Fus
                 loss = float(functional.cross_entropy(base + net.correction(scaled), codes, balance))
             if epoch == 0 or loss < least:
                 least, best, best_epoch = loss, copy.deepcopy(net), epoch
-            if epoch in (best_epoch + PATIENCE, MAX_EPOCHS):
+            if epoch == best_epoch + PATIENCE:
                 break
     return _shrunk(best, len(train)), best_epoch
 
 
 def fit_for(train: Rows, epochs: int, classes: int, seed: int) -> FusionNet:
-    """Return the net after a number of epochs; after none it is its probes alone."""
+    """Return the net after a number of epochs, or the last allowed; after none it is its probes alone."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        net = next(net for epoch, net in enumerate(_epochs(train, classes)) if epoch == epochs)
+        *_, net = islice(_epochs(train, classes), epochs + 1)
     return _shrunk(net, len(train))

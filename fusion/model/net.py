@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -21,6 +22,17 @@ WAVES, WAVE_WEIGHT = 64, 0.5
 Thinned = Mapping[nn.Module, Tensor]
 # For each modality, its scaled values and which of them are known.
 Scaled = Mapping[str, tuple[Tensor, Tensor]]
+
+
+def kept(shape: torch.Size, rate: float) -> Tensor:
+    """Return a dropout mask of ones and zeros. Its rows are windows on one short draw, as drawing is slow."""
+    rows, width = shape
+    return (torch.rand(rows + width) >= rate).float().unfold(0, width, 1)[:rows]
+
+
+def any_known(known: Tensor) -> Tensor:
+    """Tell which rows have a known value. `Tensor.any` is not vectorised."""
+    return known.view(torch.uint8).amax(dim=1) > 0
 
 
 class Scaler(nn.Module):
@@ -46,18 +58,17 @@ class Scaler(nn.Module):
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Return the scaled values, and which of them are known."""
-        known = values.isfinite() & self.known
-        return ((values - self.mean) / self.scale).clamp_(-SCALED_LIMIT, SCALED_LIMIT).where(known, 0), known
+        scaled = (values - self.mean) / self.scale.where(self.known, torch.inf)
+        known = torch.from_numpy(np.isfinite(values.detach().numpy())) & self.known
+        return scaled.nan_to_num(0, 0, 0).clamp_(-SCALED_LIMIT, SCALED_LIMIT), known
 
 
-class MaskedBatchNorm(nn.BatchNorm1d):
-    """BatchNorm over the last axis whose statistics come from valid rows only, or the zeros would leak in."""
+class BatchNorm(nn.BatchNorm1d):
+    """BatchNorm over the last axis, which learns nothing from a batch of one."""
 
-    def forward(self, values: Tensor, valid: Tensor | None = None) -> Tensor:
-        if self.training and (valid is None or valid.all()):
+    def forward(self, values: Tensor) -> Tensor:
+        if self.training and len(values) > 1:
             return super().forward(values)
-        if self.training and valid is not None and valid.sum() > 1:
-            return torch.zeros_like(values).index_put((valid,), super().forward(values[valid]))
         flat = functional.batch_norm(values.flatten(0, -2), self.running_mean, self.running_var, self.weight, self.bias)
         return flat.view_as(values)
 
@@ -67,10 +78,10 @@ class Layer(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
         super().__init__()
-        self.linear, self.norm = DroppedLinear(inputs, outputs, dropout), MaskedBatchNorm(outputs)
+        self.linear, self.norm = DroppedLinear(inputs, outputs, dropout), BatchNorm(outputs)
 
-    def forward(self, values: Tensor, thinned: Thinned | None, valid: Tensor | None = None) -> Tensor:
-        return functional.gelu(self.norm(self.linear(values, thinned), valid))
+    def forward(self, values: Tensor, thinned: Thinned | None) -> Tensor:
+        return functional.gelu(self.norm(self.linear(values, thinned)))
 
 
 class DroppedLinear(nn.Linear):
@@ -82,7 +93,9 @@ class DroppedLinear(nn.Linear):
 
     def forward(self, values: Tensor, thinned: Thinned | None = None) -> Tensor:
         if thinned is None or self not in thinned:
-            return super().forward(functional.dropout(values, self.dropout, self.training))
+            if self.training and self.dropout:
+                values = values * kept(values.shape, self.dropout) / (1 - self.dropout)
+            return super().forward(values)
         weights = thinned[self]
         if values.ndim == 3:
             return torch.baddbmm(self.bias, values, weights.mT)
@@ -101,9 +114,12 @@ class Branch(nn.Module):
         self.second = Layer(hidden, outputs, DROPOUT)
 
     def forward(self, scaled: Tensor, known: Tensor, thinned: Thinned | None) -> Tensor:
-        valid = known.any(dim=1)
-        hidden = self.first(torch.cat([scaled, known], dim=1) if self.tabular else scaled, thinned, valid)
-        return self.second(hidden, thinned, valid) * valid[:, None]
+        valid, values = any_known(known), torch.cat([scaled, known], dim=1) if self.tabular else scaled
+        if not self.training:
+            return self.second(self.first(values, thinned), thinned) * valid[:, None]
+        # BatchNorm statistics must come from valid rows only, or the zeros leak in.
+        outputs = self.second(self.first(values[valid], thinned), thinned)
+        return outputs.new_zeros(len(values), outputs.shape[1]).index_put((valid,), outputs)
 
 
 class Waves(nn.Module):
@@ -198,4 +214,4 @@ class FusionNet(nn.Module):
 
 def either(scaled: Scaled, joint: Tensor, alone: Tensor) -> Tensor:
     """Return the joint probe's logits for galaxies with any morphometry, and the image probe's for the rest."""
-    return joint.where(scaled["morphometry"][1].any(dim=1, keepdim=True), alone)
+    return joint.where(any_known(scaled["morphometry"][1])[:, None], alone)

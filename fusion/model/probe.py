@@ -12,6 +12,8 @@ from fusion.model.rows import BLOCK, drawn
 PENALTIES = np.geomspace(0.01, 10, 10)
 # The logits are scaled by a gain up to this, found in so many halvings.
 MAX_GAIN, HALVINGS = 2.0, 9
+# So many rows choose the penalty and the gain.
+MOST_JUDGED = 8192
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def fit_probe(read: Callable[[IntArray], FloatArray], codes: IntArray, groups: I
         errors = _left_out_errors(columns, residuals, inverses.astype(design.dtype), groups[rows])
         scores[:, rows] = (targets[rows] - errors) / root[rows]
 
-    judged, tried = drawn(count, 2 * BLOCK), []
+    judged, tried = drawn(count, MOST_JUDGED), []
     for left_out in scores:
         mixing, offset = _discriminant(left_out, codes, weights)
         tried.append((*_best_gain(left_out[judged] @ mixing + offset, codes[judged], weights[judged]), mixing, offset))

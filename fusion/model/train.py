@@ -107,6 +107,7 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
             "method": "cross-fitted" if final.cross_fitted else "reserved share of val",
             "galaxies": int(final.calibrated.sum()),
             "temperature": final.classifier.calibration.temperature,
+            "stray_labels": final.classifier.calibration.stray,
         },
     }
     settings = held_out.split and held_out.split.settings

@@ -14,9 +14,12 @@ def test_every_combination_stands_beside_the_baselines(job):
     assert variants["colour-blind"]["nll"] != variants["image + morphometry"]["nll"]
     assert result["colour_groups"]["red_spirals"] > 2
     assert variants["colour-blind"]["red_spirals"] > 0.2
+    for name, gains in result["by_class"].items():
+        assert np.mean([each["gain"] for each in gains.values()]) == pytest.approx(variants[name]["gain"])
+    assert len(result["by_class"]) == 3
     fusion.train(job, modalities=["colours"])
     fusion.audit_leakage(job)
-    assert "Did fusion help?" in (job / "report.html").read_text()
+    assert "Where the tables help" in (job / "report.html").read_text()
 
 
 @pytest.mark.parametrize(("noise", "conclusion"), [(0.05, "No gain"), (50, "Gain")])
@@ -27,4 +30,5 @@ def test_it_says_whether_there_is_a_gain(noise, conclusion, job, survey, tmp_pat
     (job / "colours.parquet").unlink()
     result = fusion.ablate(job, seeds=1, cv=2)
     assert result["conclusions"][0].startswith(conclusion)
+    assert result["conclusions"][-1].startswith("Recall of") == (conclusion == "Gain")
     assert result["leakage"] == "unverifiable"

@@ -8,6 +8,7 @@ from PIL import Image
 
 import fusion
 from fusion.data.simulate import CLASSES, simulate_galaxy, simulate_survey
+from fusion.model.saved import SavedModel
 
 PROBABILITIES = [f"p_{name}" for name in CLASSES]
 
@@ -71,6 +72,38 @@ def test_junk_gets_no_confident_label(job, fresh):
     assert table["unlike_training"].all()
     assert table["confidence"].max() < 0.3
     assert set(table["prediction_set"].map(len)) == {5}
+
+
+def test_blocks_of_galaxies_give_what_one_block_gives(job, fresh, monkeypatch):
+    whole = fusion.predict(fresh[0], job)
+    monkeypatch.setattr("fusion.prediction.SAMPLED_AT_ONCE", 7 * 30)
+    pd.testing.assert_frame_equal(fusion.predict(fresh[0], job), whole, atol=1e-5)
+
+
+def test_a_cluster_gives_what_this_machine_gives(finished, fresh, scheduler, tmp_path):
+    options = {"workdir": tmp_path / "no-cache", "model": finished / "model", "photometry": fresh[1]}
+    with fusion.on_cluster(scheduler):
+        remote = fusion.predict(fresh[0], **options)
+    pd.testing.assert_frame_equal(remote, fusion.predict(fresh[0], **options), atol=1e-5)
+
+
+def test_a_model_replaced_while_it_is_read_is_not_mixed_with_the_new_one(job, fresh, monkeypatch):
+    weights = SavedModel.weights
+
+    def after_training(saved):
+        monkeypatch.undo()
+        fusion.train(job, modalities=["image"])
+        return weights(saved)
+
+    monkeypatch.setattr(SavedModel, "weights", after_training)
+    pd.testing.assert_frame_equal(fusion.predict(fresh[0], job), fusion.predict(fresh[0], job))
+
+
+def test_a_galaxy_off_centre_says_so_under_framing(job):
+    centred = simulate_galaxy("elliptical", np.random.default_rng(1), 128).rgb()
+    framing = fusion.predict([centred, np.roll(centred, 16, axis=1)], job)["framing"]
+    assert framing[0] == ""
+    assert "off centre" in framing[1]
 
 
 def test_class_frequencies_move_the_probabilities(job, fresh):

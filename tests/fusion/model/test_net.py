@@ -1,4 +1,7 @@
 import copy
+import pickle
+import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +18,9 @@ from fusion.model.classifier import Classifier, fit_classifier
 from fusion.model.fitting import fit_for, fit_until_best, tensors
 from fusion.model.net import Scaler
 from fusion.model.probe import PENALTIES, class_weights, fit_probe
-from fusion.model.rows import Rows, withheld
+from fusion.model.rows import BLOCK, Picked, Rows, withheld
 from fusion.model.sampling import sample_logits
+from fusion.morphometry.result import STATISTICS
 from fusion.uncertain.quality import calibration_error
 
 # Galaxy10's class counts.
@@ -64,6 +68,59 @@ def test_rows_without_colours_cannot_change_batchnorm_or_any_output(net):
     assert all(torch.allclose(statistics[0], other, atol=1e-5) for other in statistics)
 
 
+@pytest.mark.parametrize("known", [0, 1])
+def test_a_table_that_almost_no_galaxy_has_does_no_harm(known):
+    rows = blobs(120)
+    for name in ("morphometry", "colours"):
+        rows.stored[name][2 * known :] = np.nan
+    assert accuracy(fit_for(rows, 2, 4, 0), blobs(500, 1)) > 0.5
+
+
+def rings(count, seed):
+    """Two classes that the image barely tells apart, one of which lies round the other in a morphometric plane."""
+    rows = blobs(count, seed, (0.5, 0.5), (0.15, 0, 0)).only(["image", "morphometry"])
+    plane = np.random.default_rng(seed).normal(size=(count, 2))
+    plane *= (1 + 2 * rows.codes[:, None]) / np.linalg.norm(plane, axis=1, keepdims=True)
+    return replace(rows, stored={**rows.stored, "morphometry": plane})
+
+
+def test_the_joint_probe_draws_curved_borders_and_yields_to_the_image_probe_without_morphometry():
+    train, test = rings(200, 0), rings(500, 1)
+    joint, alone = fit_for(train, 0, 2, 0), fit_for(train.only(["image"]), 0, 2, 0)
+    assert accuracy(alone, test) < 0.8 < 0.95 < accuracy(joint, test)
+    inputs = tensors(withheld(test.stored, "morphometry"))
+    assert torch.allclose(joint(inputs), alone(inputs), atol=1e-5)
+
+
+def test_a_share_of_the_correction_lies_between_the_probe_and_the_net(net):
+    inputs = tensors(blobs(20, 1).stored)
+    none, half, whole = (net.trusted(share)(inputs) for share in (0, 0.5, 1))
+    assert torch.allclose(none, net.probed(net.scale(inputs)))
+    assert torch.allclose(half, (none + whole) / 2, atol=1e-5)
+    assert not torch.allclose(none, whole, atol=0.01)
+
+
+def test_a_selection_sends_only_its_own_rows_to_another_process():
+    rows = blobs(2000)
+    sent = pickle.dumps(rows[100:][[7, 3]])
+    assert len(sent) < 2000
+    np.testing.assert_array_equal(pickle.loads(sent).inputs["image"], rows.inputs["image"][[107, 103]])
+
+
+def test_training_never_copies_all_the_embeddings(monkeypatch):
+    monkeypatch.setattr("fusion.model.fitting.MAX_EPOCHS", 1)
+    few, count = blobs(2000), 20 * BLOCK
+    places, wide = np.arange(count) % 2000, np.tile(few.inputs["image"], 12)
+    rows = Rows({"image": Picked(wide, places)}, few.codes[places], np.arange(count))
+    tracemalloc.start()
+    try:
+        fit_classifier(rows, 4, 0)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < count * wide[0].nbytes
+
+
 def test_a_partly_known_branch_uses_what_it_has(net):
     inputs = {**withheld(blobs(3).inputs, "colours"), "image": np.zeros((3, 24)), "morphometry": np.zeros((3, 5))}
     inputs["colours"][1:, 0] = -2, 2
@@ -108,6 +165,18 @@ def test_the_probes_left_out_scores_are_those_of_refitting_without_each_group():
         np.testing.assert_allclose(probe.left_out[groups == group], expected, atol=1e-6)
 
 
+@given(st.integers(1, 90), st.integers(0, 5))
+def test_the_probe_does_not_depend_on_the_size_of_its_blocks(block, seed):
+    rows = blobs(90, seed)
+    values, groups = rows.inputs["image"].astype(float), np.random.default_rng(seed).integers(60, size=90)
+    whole = fit_probe(values.__getitem__, rows.codes, groups, 4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("fusion.model.probe.BLOCK", block)
+        pieces = fit_probe(values.__getitem__, rows.codes, groups, 4)
+    np.testing.assert_allclose(pieces.weight, whole.weight, atol=1e-8)
+    np.testing.assert_allclose(pieces.left_out, whole.left_out, atol=1e-8)
+
+
 def test_passes_differ_but_not_with_the_batch_and_batchnorm_stays_frozen(net):
     rows, before = blobs(400, 3), copy.deepcopy(net.state_dict())
     logits = sample_logits(net.train(), rows.inputs, seed=5)
@@ -137,6 +206,15 @@ def test_the_temperature_is_recovered(temperature):
     logits = 2 * np.random.default_rng(0).normal(size=(3000, 4))
     fitted = Calibration.fit(temperature * logits[None], drawn_from(logits, 1), np.full(4, 0.25))
     assert fitted.temperature == pytest.approx(temperature, rel=0.06)
+
+
+def test_stray_labels_are_counted_and_do_not_raise_the_temperature():
+    rng = np.random.default_rng(0)
+    logits = 6 * rng.normal(size=(6000, 4))
+    codes = np.where(rng.random(6000) < 0.1, rng.integers(4, size=6000), drawn_from(logits, 1))
+    fitted = Calibration.fit(logits[None], codes, np.full(4, 0.25))
+    assert (fitted.temperature, fitted.stray) == pytest.approx((1, 0.1), rel=0.15)
+    np.testing.assert_allclose(fitted.probabilities(logits[None], np.array([0.7, 0.1, 0.1, 0.1])).sum(axis=-1), 1)
 
 
 @pytest.mark.parametrize("coverage", [0.8, 0.95])
@@ -183,6 +261,7 @@ def test_the_estimator_works_in_cross_val_score():
 
 def test_the_estimator_finds_a_work_folders_tables_by_name(finished):
     table, labels, groups = fusion.feature_table(finished)
+    assert list(table)[-9:] == [*STATISTICS, "g_r", "u_r", "abs_mag_r", "ellipticity"]
     fitted = fusion.FusionClassifier().fit(table, labels, groups)
     assert fitted.classifier_.net.widths == {"image": 48, "morphometry": 6, "colours": 3}
     np.testing.assert_allclose(fitted.predict_proba(table).sum(axis=1), 1, atol=1e-5)

@@ -45,9 +45,20 @@ def test_training_without_a_table_or_without_images(job):
 
 def test_greyscale_features_leave_colours_out(job, survey, backbone):
     fusion.extract_features(survey[0], job, backbone=backbone, greyscale=True)
-    with pytest.raises(fusion.FusionError, match="Run `fusion train` again"):
+    with pytest.raises(
+        fusion.FusionError, match=r"trained on: greyscale is True, not False\. Run `fusion train` again"
+    ):
         fusion.estimate_uncertainty(job)
     assert fusion.train(job)["modalities"] == ["image", "morphometry"]
+
+
+def test_a_model_names_the_input_that_has_changed(job, survey, foreign_backbone):
+    (job / "colours.parquet").unlink()
+    with pytest.raises(fusion.FusionError, match=r"colours\.parquet are not those .* the file is missing"):
+        fusion.estimate_uncertainty(job)
+    fusion.extract_features(survey[0], job, backbone=foreign_backbone)
+    with pytest.raises(fusion.FusionError, match=r"features\.zarr are not .* backbone is .*foreign-backbone.*, not "):
+        fusion.estimate_uncertainty(job)
 
 
 def test_cross_validation_scores_every_galaxy_and_keeps_twins_in_one_fold(own_survey, backbone, tmp_path):
