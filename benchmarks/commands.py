@@ -12,7 +12,7 @@ from pathlib import Path
 
 import h5py
 import pandas as pd
-from measuring import MISLABELLED, Results, made, print_table, small_backbone
+from measuring import MISLABELLED, Results, add_options, made, print_table, small_backbone
 
 from fusion.data import layout
 from fusion.data.simulate import simulate_hdf5
@@ -21,6 +21,7 @@ from fusion.data.splits import SMALLEST_CLASS
 REAL = 1000
 # Two classes of the fewest galaxies that can be split.
 SMALLEST = 2 * SMALLEST_CLASS
+# A study of the smallest set would have no val part, so it takes the demo's galaxies.
 SMALLEST_DEMO = 60
 ONE_CELL = ("--augmentations", "flips", "--fractions", 1, "--max-epochs", 1, "--image-size", 64, "--batch-size", 32)
 
@@ -48,7 +49,7 @@ def measure(results: Results, size: int, source: Path, table: Path, small: Path)
     work = top / "steps"
 
     def step(name: str, *arguments: object, folder: Path = work) -> None:
-        results.measure(name, size, name.split("`")[1].split()[0], *arguments, "-w", folder)
+        results.measure(name, size, folder, *arguments)
 
     step("`split`", source)
     step("`colours`", source, *photometry)
@@ -65,24 +66,23 @@ def measure(results: Results, size: int, source: Path, table: Path, small: Path)
         step("`predict`", source, *photometry, *new, folder=top / "no-cache")
         step("`run`", source, *photometry, folder=top / "run")
         step("`demo`", "--galaxies", max(size, SMALLEST_DEMO), folder=top / "demo")
-    if not (top / "warm").exists():
+    if (work / layout.METRICS).exists() and not (top / "warm").exists():
         (top / "warm").mkdir()
         shutil.copyfile(work / layout.CACHE, top / "warm" / layout.CACHE)
     step("`run`, cached", whole, *photometry, folder=top / "warm")
     step("`run`, unchanged", whole, *photometry, folder=top / "warm")
-    step("`ablate`", *(("--seeds", 1, "--no-colour-blind") if large else ()))
+    step("`ablate`, one seed", "--seeds", 1, *(["--no-colour-blind"] if large else []))
     step("`finetune`, one epoch", whole, "--epochs", 1, *(("--backbone", small) if large else ()), folder=top / "warm")
-    step("`study`, one epoch of one cell", whole, *ONE_CELL, folder=top / "warm")
-    step("`predict-votes`", whole, "--out", top / "votes.parquet", folder=top / "warm")
+    studied = top / ("warm" if size >= SMALLEST_DEMO else "demo")
+    voted = whole if size >= SMALLEST_DEMO else studied / layout.DEMO_CATALOGUE
+    step("`study`, one epoch of one cell", voted, *ONE_CELL, folder=studied)
+    step("`predict-votes`", whole, "--out", top / "votes.parquet", folder=studied)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[SMALLEST, REAL, 17_736])
-    parser.add_argument("--again", action="store_true", help="forget earlier results")
-    parser.add_argument("--prepare", action="store_true", help="only generate the data")
+    add_options(parser, [SMALLEST, REAL, 17_736])
     arguments = parser.parse_args()
     folder, real, sizes = arguments.folder.absolute(), arguments.data.absolute() / "galaxy10-1000", arguments.sizes
     small, inputs = small_backbone(folder), {}
@@ -93,9 +93,7 @@ def main() -> None:
         else:
             place = made(folder / f"hdf5-{size}", partial(simulated_galaxies, size))
             inputs[size] = place / "gzip.h5", place / "gzip-photometry.csv"
-    if arguments.prepare:
-        return
-    results = Results(folder / "commands", arguments.again)
+    results = Results(folder / "commands", arguments)
     for size in sizes:
         measure(results, size, *inputs[size], small)
     header = [name for size in sizes for name in (f"{size:,}: command (s)", "function (s)", "GB")]

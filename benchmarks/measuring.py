@@ -1,5 +1,6 @@
 """Time a command, and the Python function behind it, in a process of its own. Used by commands.py and scale.py."""
 
+import argparse
 import json
 import os
 import platform
@@ -25,19 +26,29 @@ SECONDS_BETWEEN_SAMPLES = 0.1
 MISLABELLED = 0.12
 
 
+def add_options(parser: argparse.ArgumentParser, sizes: list[int]) -> None:
+    """Add the arguments that both benchmarks take."""
+    parser.add_argument("folder", type=Path, help="keeps the generated data and the results")
+    parser.add_argument("--sizes", type=int, nargs="+", default=sizes)
+    parser.add_argument("--again", action="store_true", help="forget earlier results")
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="start no step after this long")
+
+
 class Results:
     """Measurements by step and size, stored in ``folder`` as each is made. One that is there is not made again."""
 
-    def __init__(self, folder: Path, again: bool) -> None:
-        if again and folder.exists():
+    def __init__(self, folder: Path, arguments: argparse.Namespace) -> None:
+        self.deadline = time.monotonic() + 60 * arguments.minutes
+        if arguments.again and folder.exists():
             shutil.rmtree(folder)
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.file = folder, folder / "results.json"
         self.found: dict[str, dict[str, Any]] = json.loads(self.file.read_text()) if self.file.exists() else {}
 
-    def measure(self, step: str, size: int, *arguments: object) -> None:
-        """Run ``fusion`` with some arguments."""
-        if f"{size:,}" not in self.found.setdefault(step, {}):
+    def measure(self, step: str, size: int, workdir: Path, *given: object) -> None:
+        """Run the command that a step's name has in backticks."""
+        arguments = step.split("`")[1], *given, "-w", workdir
+        if f"{size:,}" not in self.found.setdefault(step, {}) and time.monotonic() < self.deadline:
             result = self.found[step][f"{size:,}"] = _measure(list(map(str, arguments)), self.folder / "log.txt")
             self.file.write_text(json.dumps(self.found, indent=1))
             print(f"{size:>7,} {step}: {result}", file=sys.stderr, flush=True)

@@ -8,7 +8,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from measuring import MISLABELLED, Results, made, print_table, small_backbone
+from measuring import MISLABELLED, Results, add_options, made, print_table, small_backbone
 
 from fusion.data.simulate import simulate_survey
 
@@ -25,7 +25,7 @@ def measure(results: Results, size: int, survey: Path, backbone: Path) -> None:
     photometry, net = ("--photometry", survey / "photometry.csv"), ("--backbone", backbone)
 
     def step(name: str, *arguments: object) -> None:
-        results.measure(name, size, name.split("`")[1].split()[0], *arguments, "-w", work)
+        results.measure(name, size, work, *arguments)
 
     first_rows(survey, size, source)
     step("`split`", source)
@@ -35,7 +35,7 @@ def measure(results: Results, size: int, survey: Path, backbone: Path) -> None:
     step("`train`")
     step("`audit-leakage`")
     step("`uncertainty`")
-    step("`predict`, from the cache", source, *photometry, "--out", work / "predicted.parquet")
+    step("`predict`, cached", source, *photometry, "--out", work / "predicted.parquet")
     step("`ablate`", "--seeds", 1, "--split", work / "split.csv", "--no-colour-blind")
     first_rows(survey, size + ADDED, source)
     step(f"`extract-features`, {ADDED} added", source, *net)
@@ -44,25 +44,22 @@ def measure(results: Results, size: int, survey: Path, backbone: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[17_736, 177_360])
+    add_options(parser, [17_736, 177_360])
     parser.add_argument("--side", type=int, default=64, help="of a cutout, in pixels")
-    parser.add_argument("--again", action="store_true", help="forget earlier results")
-    parser.add_argument("--prepare", action="store_true", help="only generate the data")
     arguments = parser.parse_args()
     folder, sizes = arguments.folder.absolute(), sorted(arguments.sizes)
     count = sizes[-1] + ADDED
     simulate = partial(simulate_survey, count=count, size=arguments.side, mislabelled=MISLABELLED)
     survey, backbone = made(folder / f"survey-{count}-{arguments.side}px", simulate), small_backbone(folder)
-    if arguments.prepare:
-        return
-    results = Results(folder / f"scale-{count}-{arguments.side}px", arguments.again)
+    results = Results(folder / f"scale-{count}-{arguments.side}px", arguments)
     for size in sizes:
         measure(results, size, survey, backbone)
 
     def row(step: str) -> list[str]:
-        first, last = (results.found[step][f"{size:,}"] for size in (sizes[0], sizes[-1]))
+        first, last = (results.found[step].get(f"{size:,}") for size in (sizes[0], sizes[-1]))
         figures = [cell for name in ("command", "gb") for size in sizes for cell in results.cells(step, size, name)]
+        if not (first and last):
+            return [step, *figures, "–", ""]
         computed = "" if last["computed"] is None else f"{last['computed']:,}"
         return [step, *figures, f"{last['command'] / first['command']:.1f}", computed]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, examples
@@ -56,7 +57,7 @@ class Schema:
         """Sum the last axis within each question."""
         return np.add.reduceat(values, [span.start for span in self.spans], axis=-1)
 
-    def spread(self, values: FloatArray) -> FloatArray:
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """Repeat each question's value, along the last axis, for each of its answers."""
         return np.repeat(values, [len(question.answers) for question in self.questions], axis=-1)
 

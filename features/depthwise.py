@@ -49,7 +49,8 @@ class _Depthwise(torch.autograd.Function):
         given, weight = context.saved_tensors
         above, pixels = (each.detach().permute(0, 2, 3, 1).float().contiguous() for each in (gradients[0], given))
         kernel, below = weight.detach()[:, 0].permute(1, 2, 0).contiguous(), torch.empty_like(pixels)
-        share = partial(_backward, *(each.numpy() for each in (above, pixels, kernel, below)), *context.geometry)
+        arguments: Any = (*(each.numpy() for each in (above, pixels, kernel, below)), *context.geometry)
+        share = partial(_backward, *arguments)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             summed = torch.from_numpy(np.sum(list(pool.map(share, range(0, len(given), IMAGES_PER_SHARE))), axis=0))
         return below.permute(0, 3, 1, 2), summed.permute(2, 0, 1)[:, None], None, None

@@ -1,6 +1,7 @@
 """Find the galaxy in a cutout and measure its size, from the pixels alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -46,9 +47,9 @@ def locate(rgb: ByteArray) -> Target:
     """Return the source that is brightest for its distance from the middle of a cutout."""
     step = -(-min(rgb.shape[:2]) // WORKING_SIDE)
     height, width = rgb.shape[0] // step, rgb.shape[1] // step
-    binned = cv2.resize(rgb[: height * step, : width * step], (width, height), interpolation=cv2.INTER_AREA)
-    grey = cv2.transform(binned, np.full((1, 3), 1 / 3))
-    fine = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), FINE)
+    binned: Any = cv2.resize(rgb[: height * step, : width * step], (width, height), interpolation=cv2.INTER_AREA)
+    grey: Any = cv2.transform(binned, np.full((1, 3), 1 / 3))
+    fine: Any = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), FINE)
     level, colour = _sky(binned, grey, fine)
     fine -= level
     peaks = _peaks(fine)

@@ -44,4 +44,4 @@ def cut_frame(
         [sin * across, cos * down, centre + sin * x + cos * y],
     ]
     frame = cv2.warpAffine(plate, np.array(back), (size, size), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-    return np.asarray(frame).reshape(size, size, -1)
+    return np.asarray(frame, np.uint8).reshape(size, size, -1)

@@ -44,7 +44,10 @@ def _by_fraction(axes: Axes, results: xr.Dataset, values: Any, errors: Any) -> N
     percent, names = 100 * results["fraction"].values, results["augmentation"].values
     for index, name in enumerate(names):
         aside = 1.025 ** (index - (len(names) - 1) / 2)
-        style = {"color": "black" if name == "None" else COLOURS[index % 6], "marker": MARKERS[index % len(MARKERS)]}
+        style: dict[str, Any] = {
+            "color": "black" if name == "None" else COLOURS[index % 6],
+            "marker": MARKERS[index % len(MARKERS)],
+        }
         axes.errorbar(percent * aside, values[index], errors[index], label=name, ms=4, lw=1.1, elinewidth=0.6, **style)
     _fraction_axis(axes, percent)
 

@@ -226,9 +226,9 @@ class _Job:
         self.workdir.set_aside("study-result", *(path.as_posix() for path in capped + outdated))
         roster, path = self.sample.roster.loc[self.design.parts.index], self.sample.source.path
         for fraction in {cell.fraction for cell in cells}:
-            record = self.provenance.adding(roster.iloc[self.design.rows("train", fraction)], "trained", path)
-            record = record.adding(roster.iloc[self.design.rows("val")], "selected", path)
-            record.write(provenance_file(self.folder, fraction))
+            seen = self.provenance.adding(roster.iloc[self.design.rows("train", fraction)], "trained", path)
+            seen = seen.adding(roster.iloc[self.design.rows("val")], "selected", path)
+            seen.write(provenance_file(self.folder, fraction))
         alone = jobs == 1 and not clustered()
         trainer = self.trainer(self.folder / ".work" / "pixels", None if alone else 0)
         # Alone, the small cells come first and show any trouble early. Together, the large ones must start first.

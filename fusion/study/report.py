@@ -161,7 +161,7 @@ def _paper(results: xr.Dataset, example: ByteArray) -> Iterator[page.Item]:
         yield page.heading(heading)
         yield _grid(results, lambda cell, name=name: duration(float(cell[name].mean())) + _star(cell))  # type: ignore[misc]
     yield page.text(f"Means over seeds, on {'; '.join(about['hardware'])}.")
-    drawn = figures.transformations(example, results["augmentation"].values, about["settings"])
+    drawn = figures.transformations(example, list(results["augmentation"].values), about["settings"])
     yield page.figure("figure-3", drawn, "Figure 3. What the network sees of one galaxy under each configuration.")
     for number, sample in enumerate(SAMPLES, 4):
         caption = f"Figure {number}. Accuracy on {sample} test galaxies (counts in brackets), with jackknife errors."

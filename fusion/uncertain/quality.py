@@ -64,6 +64,12 @@ class Outcomes:
             set_size=sets.sum(axis=1),
         )
 
+    def _by_confidence(self, rows: IntArray) -> Callable[[IntArray], IntArray]:
+        """Return a function that picks from some rows, most confident first, which makes each later sort quick."""
+        order = np.argsort(-self.confidence[rows], kind="stable")
+        ranked, ranks = rows[order], np.argsort(order).astype(np.int32)
+        return lambda drawn: ranked[np.sort(ranks[drawn])]
+
     def summary(self, rows: IntArray, ranking: bool = False) -> dict[str, Any]:
         """Return each score on some rows, with its 95% bootstrap interval; with ``ranking``, those of errors too."""
         statistics: dict[str, Callable[[IntArray], float]] = {
@@ -79,8 +85,11 @@ class Outcomes:
             statistics["auroc_confidence"] = lambda at: error_auroc(-self.confidence[at], self.correct[at])
             statistics["auroc_entropy"] = lambda at: error_auroc(self.entropy[at], self.correct[at])
 
+        by_confidence = self._by_confidence(rows)
+
         def all_of(drawn: IntArray) -> FloatArray:
-            return np.array([statistic(rows[drawn]) for statistic in statistics.values()])
+            at = by_confidence(drawn)
+            return np.array([statistic(at) for statistic in statistics.values()])
 
         values, intervals = all_of(np.arange(len(rows))), np.transpose(bootstrap(all_of, len(rows)))
         result: dict[str, Any] = {"galaxies": len(rows)}
@@ -108,7 +117,10 @@ class Outcomes:
         count, shares = len(self.correct), np.arange(1, 21) / 20
         last_kept = np.ceil(shares * count).astype(int).clip(1, count) - 1
 
-        def risks(rows: IntArray) -> FloatArray:
+        by_confidence = self._by_confidence(np.arange(count))
+
+        def risks(drawn: IntArray) -> FloatArray:
+            rows = by_confidence(drawn)
             return risk_curve(self.confidence[rows], self.correct[rows])[last_kept]
 
         low, high = bootstrap(risks, count)

@@ -4,10 +4,11 @@ import shutil
 import pandas as pd
 import pytest
 
+from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 from fusion.data.galaxy import Galaxy
 from fusion.data.mapping import Task, map_galaxies
-from fusion.data.stores import atomic_path, read_json, read_parquet, write_parquet
+from fusion.data.stores import read_json, read_parquet, write_parquet
 from fusion.data.workdir import open_workdir
 
 UPPER = Task("Reading", "upper", lambda galaxy: galaxy.path.read_bytes().decode().upper().encode(), batch_size=2)
