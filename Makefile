@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PARTS := data features morphometry cli
+DATA ?= ../shared/data
+OUT ?= bench-run
 
-.PHONY: setup demo test lint typecheck
+.PHONY: setup demo test lint typecheck bench
 
 setup: .venv/installed
 
@@ -17,6 +19,14 @@ demo: setup
 # A process a core, each with one thread and whole files, so that a file's fixtures are made once.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# ONLY names some of the targets in benchmarks/Makefile.
+bench: .venv/benchmarks
+	$(MAKE) --file benchmarks/Makefile DATA=$(DATA) OUT=$(OUT) $(ONLY)
+
+.venv/benchmarks: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,0 +1,83 @@
+# Every measured figure in the docs. Run `make bench` in the folder above, on a quiet machine.
+# Each target leaves its tables in $(OUT)/NAME.txt, and is not repeated while that file exists.
+PYTHON := .venv/bin/python
+FUSION := .venv/bin/fusion
+GALAXY10 := $(DATA)/galaxy10-1000/catalogue.csv
+PHOTOMETRY := --photometry $(DATA)/galaxy10-1000/sdss.csv
+FROZEN := $(OUT)/galaxy10/default
+votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
+
+NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
+	morphometry copies epochs tree grid commands scale
+
+.PHONY: all $(NAMES)
+.NOTPARALLEL:
+.ONESHELL:
+.SHELLFLAGS := -ec
+
+all: $(NAMES)
+
+$(NAMES): %: $(OUT)/%.txt
+	@cat $<
+
+$(OUT)/%.txt:
+	@mkdir -p $(OUT)
+	{ $($*)
+	} > $@.unfinished
+	mv $@.unfinished $@
+
+$(OUT)/accuracy.txt: | $(OUT)/extraction.txt
+$(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuning): | $(OUT)/accuracy.txt
+
+define extraction
+rm -rf $(OUT)/galaxy10
+$(PYTHON) benchmarks/extraction.py $(GALAXY10) $(OUT)/galaxy10 $(PHOTOMETRY)
+endef
+
+define accuracy
+$(PYTHON) benchmarks/accuracy.py $(GALAXY10) $(FROZEN) $(PHOTOMETRY)
+$(PYTHON) benchmarks/accuracy.py $(DATA)/gz2-folders-1250 $(OUT)/gz2-folders
+$(PYTHON) benchmarks/accuracy.py $(DATA)/gz2-folders-1250 $(OUT)/gz2-folders-cls --pooling cls
+$(PYTHON) benchmarks/tree_classes.py $(DATA)/gz2-tree-1000 $(OUT)/gz2-tree.csv
+$(PYTHON) benchmarks/accuracy.py $(OUT)/gz2-tree.csv $(OUT)/gz2-tree
+endef
+
+framing = $(PYTHON) benchmarks/framing.py $(GALAXY10) $(FROZEN)
+labels = $(PYTHON) benchmarks/labels.py $(FROZEN)
+ablation = $(FUSION) ablate -w $(FROZEN)
+dropout = $(PYTHON) benchmarks/dropout.py $(FROZEN)
+training = $(PYTHON) benchmarks/training.py $(FROZEN)
+
+define junk
+$(PYTHON) benchmarks/junk.py $(FROZEN) $(DATA)/gz2-folders-1250
+$(PYTHON) benchmarks/junk.py $(OUT)/gz2-folders $(GALAXY10)
+endef
+
+define finetuning
+$(FUSION) run $(GALAXY10) $(PHOTOMETRY) -w $(OUT)/untuned
+$(FUSION) finetune $(GALAXY10) -w $(OUT)/tuned
+$(FUSION) run $(GALAXY10) $(PHOTOMETRY) --backbone $(OUT)/tuned/backbone -w $(OUT)/tuned
+$(PYTHON) benchmarks/leak.py $(OUT)/tuned $(OUT)/untuned
+endef
+
+define cnns
+$(FUSION) finetune $(GALAXY10) --model efficientnet-b0 -w $(OUT)/efficientnet
+$(FUSION) finetune $(GALAXY10) --model simple-cnn -w $(OUT)/simple-cnn
+endef
+
+define morphometry
+$(PYTHON) benchmarks/morphometry_speed.py $(DATA)
+$(PYTHON) benchmarks/morphometry_agreement.py $(DATA)
+$(PYTHON) benchmarks/morphometry_saturation.py $(DATA)
+$(PYTHON) benchmarks/morphometry_errors.py
+endef
+
+copies = $(PYTHON) benchmarks/copies.py $(DATA)
+
+epochs = $(PYTHON) benchmarks/study.py $(DATA)/gz2-fractions-5000/images $(DATA)/gz2-fractions-5000/labels.csv
+grid = $(FUSION) study $(call votes,gz2-fractions-5000) --image-size 64 --jobs 2 -w $(OUT)/grid
+tree = $(FUSION) study $(call votes,gz2-tree-1000) --image-size 64 --jobs 2 -w $(OUT)/tree \
+	--augmentations rotation+flip,none --fractions 0.25,0.5,1
+
+commands = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated
+scale = $(PYTHON) benchmarks/scale.py $(OUT)/simulated
