@@ -1,7 +1,7 @@
 """Time every command and its Python function, with peak memory: `python benchmarks/commands.py DATA FOLDER`.
 
 DATA holds `galaxy10-1000`, which gives the sizes up to 1,000. Larger ones are simulated, each galaxy drawn afresh at
-256 pixels, in an HDF5 file of Galaxy10's layout with gzip and h5py's own chunks, and in an uncompressed copy.
+256 pixels, in an HDF5 file of Galaxy10's layout with gzip and h5py's own chunks.
 FOLDER keeps them and the results; a second run measures only what is missing.
 """
 
@@ -10,7 +10,6 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-import h5py
 import pandas as pd
 from measuring import MISLABELLED, Results, add_options, made, print_table, small_backbone
 
@@ -34,13 +33,7 @@ def real_galaxies(data: Path, size: int, folder: Path) -> None:
 
 
 def simulated_galaxies(size: int, folder: Path) -> None:
-    packed, _ = simulate_hdf5(folder / "gzip.h5", size, mislabelled=MISLABELLED, compression="gzip")
-    with h5py.File(packed) as given, h5py.File(folder / "plain.h5", "w") as plain:
-        plain.attrs.update(given.attrs)
-        for name, values in given.items():
-            copy, step = plain.create_dataset(name, values.shape, values.dtype), (values.chunks or values.shape)[0]
-            for start in range(0, size, step):
-                copy[start : start + step] = values[start : start + step]
+    simulate_hdf5(folder / "gzip.h5", size, mislabelled=MISLABELLED, compression="gzip")
 
 
 def measure(results: Results, size: int, source: Path, table: Path, small: Path) -> None:
@@ -60,7 +53,6 @@ def measure(results: Results, size: int, source: Path, table: Path, small: Path)
     step("`audit-leakage`")
     step("`uncertainty`")
     step("`predict`, cached", source, *photometry, "--out", top / "predicted.parquet")
-    whole = source.with_name("plain.h5") if large else source
     if not large:
         new = "--model", work / layout.MODEL, "--out", top / "new.parquet"
         step("`predict`", source, *photometry, *new, folder=top / "no-cache")
@@ -69,14 +61,14 @@ def measure(results: Results, size: int, source: Path, table: Path, small: Path)
     if (work / layout.METRICS).exists() and not (top / "warm").exists():
         (top / "warm").mkdir()
         shutil.copyfile(work / layout.CACHE, top / "warm" / layout.CACHE)
-    step("`run`, cached", whole, *photometry, folder=top / "warm")
-    step("`run`, unchanged", whole, *photometry, folder=top / "warm")
+    step("`run`, cached", source, *photometry, folder=top / "warm")
+    step("`run`, unchanged", source, *photometry, folder=top / "warm")
     step("`ablate`, one seed", "--seeds", 1, *(["--no-colour-blind"] if large else []))
-    step("`finetune`, one epoch", whole, "--epochs", 1, *(("--backbone", small) if large else ()), folder=top / "warm")
+    step("`finetune`, one epoch", source, "--epochs", 1, *(("--backbone", small) if large else ()), folder=top / "warm")
     studied = top / ("warm" if size >= SMALLEST_DEMO else "demo")
-    voted = whole if size >= SMALLEST_DEMO else studied / layout.DEMO_CATALOGUE
+    voted = source if size >= SMALLEST_DEMO else studied / layout.DEMO_CATALOGUE
     step("`study`, one epoch of one cell", voted, *ONE_CELL, folder=studied)
-    step("`predict-votes`", whole, "--out", top / "votes.parquet", folder=studied)
+    step("`predict-votes`", source, "--out", top / "votes.parquet", folder=studied)
 
 
 def main() -> None:

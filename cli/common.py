@@ -1,6 +1,7 @@
 """Options and output that several commands share."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -92,13 +93,19 @@ def photometry_names(photometry: Path | None, given: list[str] | None, sdss: boo
     return column_names(given, "--photometry-column")
 
 
-def named_source(source: Path, column: list[str] | None, workdir: Path | None = None) -> "Path | Source":
-    """Open a source with the columns that --column names, or else that ``workdir`` remembers. With none, leave it."""
+def named_source(source: Path, column: list[str] | None, workdir: Path) -> "Path | Source":
+    """Open a source with the columns that --column names and those that ``workdir`` remembers, if any."""
     from fusion.data.sources import open_source
     from fusion.data.workdir import Workdir
 
-    names = column_names(column) or (Workdir(workdir).column_names(source) if workdir else {})
+    names = Workdir(workdir).column_names(source) | column_names(column)
     return open_source(source, names) if names else source
+
+
+def keep_a_cache(workdir: Path) -> None:
+    """Make the work folder if that is allowed, so that a prediction with a model from elsewhere can resume."""
+    with suppress(OSError):
+        workdir.mkdir(parents=True, exist_ok=True)
 
 
 def say_failures(failures: Mapping[str, str], listed_in: object) -> None:

@@ -22,6 +22,7 @@ from fusion.cli.common import (
     SplitOption,
     StratifiedOption,
     WorkdirOption,
+    keep_a_cache,
     named_source,
     photometry_names,
     protocol,
@@ -189,15 +190,20 @@ def predict(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Classify new galaxies with a saved model."""
+    from fusion.data.layout import MODEL
     from fusion.data.photometry import read_photometry
     from fusion.data.sdss import query_sdss
     from fusion.data.tables import check_output
     from fusion.data.workdir import Workdir
+    from fusion.model.saved import SavedModel
 
     names, frequencies = photometry_names(photometry, photometry_column, sdss), _frequencies(frequency)
     opened = named_source(source, column, workdir)
     check_output(out, keep=[photometry] if photometry else [])
     magnitudes = read_photometry(photometry, names) if photometry and names else photometry
+    # Before SkyServer is asked anything.
+    SavedModel.open(model or workdir / MODEL)
+    keep_a_cache(workdir)
     if sdss:
         magnitudes = query_sdss(opened, Workdir(workdir).cache if workdir.is_dir() else None)
     with fusion.on_cluster(scheduler):

@@ -52,7 +52,7 @@ def morphometry(
         seed=seed,
         extended=extended,
     )
-    opened = named_source(source, column)
+    opened = named_source(source, column, workdir)
     if panel:
         from fusion.morphometry.panel import write_panels
 

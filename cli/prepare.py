@@ -76,7 +76,7 @@ def finetune(
 ) -> None:
     """Fine-tune DINOv2 or train a CNN, recording every galaxy it sees."""
     done = fusion.finetune(
-        named_source(source, column),
+        named_source(source, column, workdir),
         workdir,
         backbone=backbone,
         split=split,
@@ -119,7 +119,7 @@ def extract_features(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Embed every galaxy, computing only what is not cached."""
-    opened = named_source(source, column)
+    opened = named_source(source, column, workdir)
     if imported:
         done = fusion.import_features(opened, imported, workdir)
     else:
@@ -153,7 +153,7 @@ def colours(
         raise typer.BadParameter("give either --photometry TABLE or --sdss")
     names = photometry_names(photometry, photometry_column, sdss)
     done = fusion.add_colours(
-        named_source(source, column),
+        named_source(source, column, workdir),
         photometry,
         workdir,
         match=match,

@@ -13,6 +13,7 @@ from fusion.cli.common import (
     SchedulerOption,
     SourceArgument,
     WorkdirOption,
+    keep_a_cache,
     named_source,
     say_failures,
 )
@@ -24,11 +25,12 @@ if TYPE_CHECKING:
 
 def _shares(text: str) -> list[float]:
     try:
-        return [
-            float(part[:-1]) / 100 if part.endswith("%") else float(part) for part in text.replace(",", " ").split()
-        ]
+        shares = [float(part) for part in text.replace(",", " ").replace("%", " ").split()]
     except ValueError:
         raise typer.BadParameter(f"give numbers parted by commas; got {text!r}", param_hint="--fractions") from None
+    if "%" in text and not all(0 < share <= 100 for share in shares):
+        raise typer.BadParameter(f"percentages lie above 0 and up to 100; got {text!r}", param_hint="--fractions")
+    return [share / 100 for share in shares] if "%" in text else shares
 
 
 def study(
@@ -130,6 +132,8 @@ def _say_results(results: "xr.Dataset", trained: int) -> None:
     typer.echo(f"  The commonest answer scores {report.baseline(results):.3f}.")
     if results["capped"].any():
         typer.echo("  * Capped by --max-epochs before early stopping. Raise it, and they go on from there.")
+    if (results["best_epoch"] == 0).any():
+        typer.echo(f"  † {report.UNTRAINED}")
     typer.echo(report.advice(results))
     for finding in findings(results):
         typer.echo(f"  {finding.claim}: {finding.verdict}; {finding.evidence}.")
@@ -151,8 +155,10 @@ def predict_votes(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Predict vote fractions for new images with a study's cell."""
+    if cell and Path(cell).is_dir():
+        keep_a_cache(workdir)
     with fusion.on_cluster(scheduler):
-        table = fusion.predict_votes(named_source(source, column), workdir, cell=cell, out=out, passes=passes)
+        table = fusion.predict_votes(named_source(source, column, workdir), workdir, cell=cell, out=out, passes=passes)
     failed = table[table["failure"] != ""]
     typer.echo(f"Votes: {len(table) - len(failed):,} galaxies, by the cell {table.attrs['cell']}, in {out}.")
     if seen := table["in_training"].sum():

@@ -78,7 +78,7 @@ def run(
     names = photometry_names(photometry, photometry_column, sdss)
     with fusion.on_cluster(scheduler):
         done = fusion.run(
-            named_source(source, column),
+            named_source(source, column, workdir),
             workdir,
             photometry=photometry,
             photometry_columns=names,

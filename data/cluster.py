@@ -170,7 +170,7 @@ def _run_remotely(client: Any, function: Callable[[Item], Result], items: Iterat
             "Several workers died on one task, most likely for want of memory. Give each more, and run this again."
         ) from error
     except (FutureCancelledError, CommClosedError) as error:
-        raise FusionError(f"The cluster was lost ({error}). Run this again to resume.") from error
+        raise FusionError("The cluster was lost. Run this again to resume.") from error
     finally:
         if client.status == "running":
             with suppress(OSError):

@@ -102,7 +102,7 @@ def _local_files(paths: Iterable[str | Path], dataset: Dataset) -> dict[str, Pat
             here = {name: path / name for name in names if (path / name).is_file()}
         else:
             # A browser may have added to the name. A data set of one file is known by its checksum alone.
-            here = {name: path for name in names if len(names) == 1 or path.name.startswith(Path(name).stem)}
+            here = {name: path for name in names if len(names) == 1 or path.match(name.replace(".", "*."))}
         if not here:
             raise FusionError(f"{path}: this is not, and does not hold, any of {examples(names)}.")
         found |= here

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.limits import check_size
+from fusion.data.limits import check_hdf5, check_size
 
 GALAXY10_CLASSES = (
     "Disturbed",
@@ -34,31 +35,40 @@ SECONDS_TO_SETTLE = 3.0
 _slab_lock = threading.Lock()
 
 
-def read_catalogue(path: Path) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Return the columns beside the images, and the names of the classes that ``ans`` numbers (if known)."""
+def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """Return the usual and the ``named`` columns beside the images, and the classes that ``ans`` numbers, if known."""
     import h5py
 
     try:
         with h5py.File(path, "r") as file:
+            check_hdf5(file)
             images = file.get("images")
             if not isinstance(images, h5py.Dataset) or images.ndim not in (3, 4):
                 raise FusionError(f"{path}: needs a dataset 'images' shaped (galaxies, height, width, 3).")
             check_size(path, *images.shape[1:])
             table = pd.DataFrame({"id": np.arange(len(images))})
-            for key in sorted((GALAXY10_KEYS | {"id"}) & set(file) - {"images"}):
-                if file[key].shape != (len(images),):
-                    raise FusionError(f"{path}: {key!r} has shape {file[key].shape}, for {len(images)} images.")
-                values = file[key].asstr()[:] if h5py.check_string_dtype(file[key].dtype) else file[key][:]
-                table[key] = values
+            for key in sorted(key for key in {*GALAXY10_KEYS, "id", *named} - {"images", ""} if key in file):
+                if (shape := getattr(file[key], "shape", "of a group")) != (len(images),):
+                    raise FusionError(f"{path}: {key!r} has shape {shape}, for {len(images)} images.")
+                kind = file[key].dtype
+                reader = file[key].asstr("utf-8") if h5py.check_string_dtype(kind) else file[key]
+                # Files converted from FITS are big-endian, which pandas does not take.
+                table[key] = reader[:].astype(kind.newbyteorder("=")) if kind.kind in "iuf" else reader[:]
             default = GALAXY10_CLASSES if set(file) >= GALAXY10_KEYS else ()
-            names = tuple(map(str, file.attrs.get("class_names", default)))
+            names = tuple(
+                name.decode() if isinstance(name, bytes) else str(name)
+                for name in file.attrs.get("class_names", default)
+            )
             table["simulated"] = bool(file.attrs.get("simulated", False))
-    except OSError as error:
+    except (OSError, UnicodeDecodeError) as error:
         raise FusionError(f"{path}: cannot be read as HDF5: {error}") from error
-    if "ans" not in table or not table["ans"].isin(range(len(names))).all():
+    if "ans" not in table or table["ans"].dtype.kind not in "iuf":
         names = ()
-    if names:
-        table["ans"] = np.array(names)[table["ans"].astype(int)]
+    # A negative number or NaN marks a galaxy without a class.
+    if names and (table["ans"].isin(range(len(names))) | ~(table["ans"] >= 0)).all():
+        table["ans"] = table["ans"].map(dict(enumerate(names))).fillna("")
+    else:
+        names = ()
     table.attrs["path"] = str(path)
     return table, names
 

@@ -120,9 +120,10 @@ def _run_parcel(task: Task, parcel: Sequence[Galaxy]) -> dict[str, bytes | Galax
     outcomes: dict[str, bytes | GalaxyError] = {}
     for start in range(0, len(parcel), task.batch_size):
         outcomes |= _run_batch(task, parcel[start : start + task.batch_size])
-    # Every file was there for its key. One worker without the mount must not pass for some bad galaxies.
+    # These files were there for its key. One worker without the mount must not pass for some bad galaxies.
     for galaxy in parcel if on_worker() else ():
-        for path in galaxy.files if isinstance(outcomes[galaxy.id], GalaxyError) and galaxy.known_key else ():
+        keyed = galaxy.files[:1] if task.key is _image_key else galaxy.files
+        for path in keyed if isinstance(outcomes[galaxy.id], GalaxyError) and galaxy.known_key else ():
             if not os.access(path, os.R_OK):
                 raise FusionError(
                     f"{path}: the worker on {platform.node()} cannot read this. "

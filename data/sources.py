@@ -19,7 +19,6 @@ from fusion.data.folders import list_folder, named_files
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import image_stem, is_fits
 from fusion.data.labels import LABEL_NAMES, class_order, read_labels
-from fusion.data.limits import check_hdf5
 from fusion.data.stores import digest
 from fusion.data.tables import read_table
 
@@ -95,29 +94,13 @@ def open_source(source: str | Path | Source, column_names: Mapping[str, str] | N
     if path.is_dir():
         table, folder = list_folder(path), path
     elif path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
-        (table, order), folder = _hdf5_catalogue(path, column_names.values()), None
+        (table, order), folder = hdf5.read_catalogue(path, column_names.values()), None
     elif image_stem(path.name) and not (is_fits(path) and holds_table(path)):
         table = pd.DataFrame({"file": [path.name]})
     else:
         table = read_table(source)
     opened = source_from_table(columns.with_names(table, column_names, ROLES), path, folder, order)
     return replace(opened, column_names=column_names)
-
-
-def _hdf5_catalogue(path: Path, named: Iterable[str]) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Return Galaxy10's columns and class names, with any other datasets that the user named."""
-    import h5py
-
-    try:
-        with h5py.File(path, "r") as file:
-            check_hdf5(file)
-            table, order = hdf5.read_catalogue(path)
-            for name in set(named) - {"", *table}:
-                if isinstance(found := file.get(name), h5py.Dataset) and found.shape == (len(table),):
-                    table[name] = found.asstr()[:] if h5py.check_string_dtype(found.dtype) else found[:].tolist()
-    except OSError as error:
-        raise FusionError(f"{path}: cannot be read as HDF5: {error}") from error
-    return table, order
 
 
 def in_memory(

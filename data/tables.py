@@ -146,7 +146,10 @@ def _read_text(path: Path) -> pd.DataFrame:
     if rows * width > max(2 * body.tell(), SPARSE_CELLS):
         raise ValueError(f"the header has {width:,} columns, and most rows have far fewer.")
     if not line.endswith("\n") and line[0] not in "#`" and _is_cut_short(line, header, separator):
-        raise ValueError(f"it ends in the middle of a row ({line[:60]!r}), as an interrupted copy does.")
+        raise ValueError(
+            f"it ends in the middle of a row ({line[:60]!r}), as an interrupted copy does. If it is whole, end it "
+            "with a new line."
+        )
     body.seek(0)
     table = pd.read_csv(
         body,

@@ -55,6 +55,8 @@ def read_votes(
     if classifiers is not None:
         require_range("classifiers", classifiers, 1, 100_000)
     if votes is None:
+        if schema:
+            raise FusionError(f"--schema {schema} describes a table of votes. Give that with --votes.")
         return _from_labels(source.table["label"], source.path)
     table = votes.reset_index(drop=votes.index.name is None) if isinstance(votes, pd.DataFrame) else read_table(votes)
     trees = [read_schema(name) for name in ([schema] if schema else BUILT_IN)]

@@ -76,10 +76,15 @@ class Workdir:
 
     def _remembered(self) -> Path:
         record = read_json(self._record)
-        # A source that was moved or copied together with the work folder is the one that is meant.
         relative = Path(os.path.normpath(self.path.resolve() / record["relative_source"]))
         absolute = Path(record["source"])
-        return relative if relative.exists() and relative.resolve() != absolute.resolve() else absolute
+        if not relative.exists() or relative.resolve() == absolute.resolve():
+            return absolute
+        # A source that was moved or copied together with the work folder is the one that is meant. A namesake is not.
+        with suppress(FusionError):
+            if "landmarks" not in record or self._recognises(open_source(relative, record["column_names"]), record):
+                return relative
+        return absolute
 
     def _holds_work(self) -> bool:
         return self._record.exists() and any((self / name).exists() for name in layout.OUTPUTS)
@@ -123,18 +128,24 @@ class Workdir:
                 "same ids. Choose another folder with --workdir."
             )
 
-    def column_names(self, source: str | Path) -> dict[str, str]:
-        """Return the columns that were named for a source, if it is this folder's or can only be that one, moved."""
+    def column_names(self, source: str | Path, *, may_have_moved: bool = False) -> dict[str, str]:
+        """Return the columns that were named for a source, if it is this folder's, or may be because that is gone."""
         if not self._record.exists():
             return {}
         remembered = self._remembered()
-        moved = not remembered.exists() and self._holds_work()
+        moved = may_have_moved and not remembered.exists() and self._holds_work()
         ours = moved or remembered.resolve() == Path(source).resolve()
         return read_json(self._record).get("column_names", {}) if ours else {}
 
+    def open(self, source: str | Path | Source, *, may_have_moved: bool = False) -> Source:
+        """Open a source with the columns that it names, and any others that were named for it here."""
+        path, given = (source.path, source.column_names) if isinstance(source, Source) else (source, {})
+        names = {**self.column_names(path, may_have_moved=may_have_moved), **given}
+        return open_source(source, None if names == given else names)
+
     def bind(self, source: str | Path | Source) -> Source:
         """Open a source and remember it as this folder's."""
-        opened = source if isinstance(source, Source) else open_source(source, self.column_names(source))
+        opened = self.open(source, may_have_moved=True)
         self.refuse_another(opened.path, opened)
         fill_keys(opened.cutouts, self.cache)
         record = {
@@ -158,7 +169,7 @@ class Workdir:
                 f"{remembered}, the source of {self.path}, is gone. "
                 "If it moved, run `fusion extract-features` on its new place; nothing is computed twice."
             )
-        opened = open_source(remembered, self.column_names(remembered))
+        opened = self.open(remembered)
         fill_keys(opened.cutouts, self.cache)
         return opened
 

@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from fusion.data.errors import FusionError
+from fusion.data.stores import file_digest
 from fusion.features.backbone import Backbone
 from fusion.features.hub import WEIGHTS
 from fusion.features.readout import IMAGENET_MEAN, IMAGENET_STD, ReadOut, cell_distances, gaussian_weights
@@ -150,6 +151,9 @@ def load_encoder(backbone: Backbone, readout: ReadOut) -> Encoder:
         if published:
             shape = VitShape.from_config(backbone.config)
             state = rename_checkpoint(state, shape, readout.blocks or shape.depth)
+        # A cluster's worker may load them hours after the command began.
+        elif file_digest(backbone.folder / WEIGHTS) != backbone.weights_digest:
+            raise FusionError(f"{backbone.folder} was replaced while this command ran. Run it again.")
         return build_encoder(backbone.family, backbone.config, readout, state)
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise FusionError(

@@ -24,6 +24,9 @@ class PixelCache:
     """
 
     def __init__(self, galaxies: Sequence[Galaxy], path: Path, prepare: Callable[[ByteArray], ByteArray]) -> None:
+        # The file follows an HDF5 file's rows, as one that is compressed is slow to read in any other order.
+        order = np.argsort([galaxy.row or 0 for galaxy in galaxies], kind="stable")
+        galaxies, self.places = [galaxies[index] for index in order], np.argsort(order)
         self.path, self.shape = path.absolute(), prepare(read_rgb(galaxies[0])).shape
         if path.exists():
             return
@@ -42,8 +45,8 @@ class PixelCache:
         return np.asarray(np.memmap(self.path, np.uint8, "r")).reshape(-1, *self.shape)
 
     def __getitem__(self, index: int) -> ByteArray:
-        return self._plates[index]
+        return self._plates[self.places[index]]
 
     def __getstate__(self) -> dict[str, Any]:
         """Give workers the path and no pixels."""
-        return {"path": self.path, "shape": self.shape}
+        return {"path": self.path, "shape": self.shape, "places": self.places}

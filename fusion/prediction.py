@@ -14,7 +14,7 @@ from fusion.data.errors import FusionError, require_range
 from fusion.data.matching import load_roster
 from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
 from fusion.data.provenance import Provenance
-from fusion.data.sources import Source, in_memory, open_source
+from fusion.data.sources import Source, in_memory
 from fusion.data.tables import check_output, write_table
 from fusion.data.workdir import Workdir
 from fusion.features.backbone import find_backbone, open_backbone
@@ -75,7 +75,7 @@ def predict(
     folder = Workdir(Path(workdir))
     saved, classifier, provenance = _read_model(folder / layout.MODEL if model is None else Path(model))
     about, classes = saved.record["inputs"], saved.classes
-    opened = open_source(source) if isinstance(source, str | Path | Source) else in_memory(source, catalogue)
+    opened = folder.open(source) if isinstance(source, str | Path | Source) else in_memory(source, catalogue)
     if out is not None:
         out = check_output(out, keep=[opened.path, *([Path(photometry)] if isinstance(photometry, str | Path) else [])])
     shares = class_frequencies(frequencies, classes)

@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -430,3 +431,16 @@ def test_a_model_that_is_replaced_is_kept_and_the_user_told(here, command):
     for name in ("model", "metrics.json", "uncertainty.parquet", "report.html"):
         assert stores(here)[f"run/earlier/model-1/{name}"] == before[f"run/{name}"]
     assert not (here / "run/report.html").exists()
+
+
+def test_real_signals_in_the_middle_of_a_run(survey, backbone, finished, tmp_path):
+    fusion_run = [Path(sys.executable).with_name("fusion"), "run", survey[0], "-w", tmp_path]
+    fusion_run += ["--photometry", survey[1], "--backbone", backbone]
+    for after, sent, status in (("features.zarr", signal.SIGINT, 130), ("morphometry.parquet", signal.SIGKILL, -9)):
+        with subprocess.Popen(fusion_run, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+            while not (tmp_path / after).exists() and process.poll() is None:
+                time.sleep(0.01)
+            os.killpg(process.pid, sent)
+            assert ("Traceback" in process.stderr.read(), process.wait()) == (False, status)
+    fusion.run(survey[0], tmp_path, photometry=survey[1], backbone=backbone)
+    pd.testing.assert_frame_equal(*(pd.read_parquet(each / "uncertainty.parquet") for each in (tmp_path, finished)))

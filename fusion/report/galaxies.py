@@ -106,7 +106,9 @@ def _where_it_looked(
             others, code = tensors(job.inputs(pd.Index([row.id]))), model.classes.index(row.predicted)
             weight = saliency(encoder, frame, partial(_preference, classifier, others, code))
             heat: ByteArray = colormaps["inferno"](weight, bytes=True)[..., :3]
-            cards.append(([frame, (0.7 * heat + 0.3 * frame).astype(np.uint8)], _lines(row)))
+            # A study's cell sees one channel.
+            shown = np.broadcast_to(frame, heat.shape)
+            cards.append(([shown, (0.7 * heat + 0.3 * shown).astype(np.uint8)], _lines(row)))
     yield page.gallery(cards)
     yield page.text(
         "The surest galaxy of several classes: the frame that the backbone saw, and in bright colours the pixels "

@@ -67,7 +67,11 @@ def provenance_file(study: Path, fraction: float) -> Path:
 
 @dataclass(frozen=True)
 class Trainer:
-    """All that training a cell needs, to be sent to any worker. ``pixels`` and ``votes`` follow the design's order."""
+    """All that training a cell needs, to be sent to any worker. ``pixels`` and ``votes`` follow the design's order.
+
+    The file ``token`` exists for as long as the cells are wanted. A worker can outlive the command that sent it work,
+    and must not then write into what may be another study.
+    """
 
     study: Path
     settings: StudySettings
@@ -80,6 +84,7 @@ class Trainer:
     max_epochs: int
     loaders: int | None
     marks: dict[str, Any]
+    token: Path
 
     def readout(self, cell: Cell) -> ReadOut:
         """Return how a cell sees a galaxy once trained: centred, and at its mean zoom in training."""
@@ -114,6 +119,14 @@ class Trainer:
         )
         return model, optimiser, how
 
+    def _require_wanted(self) -> None:
+        if not self.token.exists():
+            raise FusionError(f"{self.study}: the study was stopped, or this machine cannot see its folder.")
+
+    def _loss(self, concentrations: torch.Tensor, votes: torch.Tensor) -> torch.Tensor:
+        self._require_wanted()
+        return vote_loss(self.schema, concentrations, votes)
+
     def __call__(self, cell: Cell) -> Cell:
         """Train a cell from wherever it had got to."""
         if is_finished(self.study, cell, self.max_epochs):
@@ -123,7 +136,7 @@ class Trainer:
         checkpoint = self.study / ".checkpoints" / cell.name
         train, val = self.examples(cell, "train"), self.examples(cell, "val")
         try:
-            history = loop.fit(model, optimiser, partial(vote_loss, self.schema), train, val, how, checkpoint)
+            history = loop.fit(model, optimiser, self._loss, train, val, how, checkpoint)
         except FusionError as error:
             raise FusionError(f"{cell}: {error}") from error
         capped = len(history) - 1 - loop.best_epoch(history) < how.patience
@@ -164,3 +177,4 @@ class Trainer:
             **self.marks,
             **training,
         )
+        self._require_wanted()

@@ -25,10 +25,11 @@ def tally(results: xr.Dataset, question: str | None = None, of: str = "correct")
     return (chosen[of] & chosen["counted"]).sum("question", dtype="int16"), chosen["counted"].sum("question")
 
 
-def estimate(hits: xr.DataArray, trials: xr.DataArray) -> Estimate:
+def estimate(hits: xr.DataArray, trials: xr.DataArray, among: int = 1) -> Estimate:
     """Estimate an accuracy from hits by seed and galaxy, or a paired difference from a difference of hits.
 
     The error is the jackknife's over galaxies and, given several seeds, that of the mean over seeds, in quadrature.
+    The interval is widened so that ``among`` of them all hold together 95% of the time (Bonferroni).
     """
     seeds = hits.sizes.get("seed", 1)
     value, error = map(float, jackknife(hits.mean("seed") if "seed" in hits.dims else hits, trials))
@@ -36,8 +37,15 @@ def estimate(hits: xr.DataArray, trials: xr.DataArray) -> Estimate:
     variance = error**2 + between
     # Welch and Satterthwaite's degrees of freedom, which widen the interval where few seeds dominate it.
     freedom = (seeds - 1) * (variance / between) ** 2 if between > 0 else np.inf
-    reach = stats.t.ppf(0.975, freedom) * variance**0.5
+    reach = stats.t.ppf(1 - 0.025 / among, freedom) * variance**0.5
     return Estimate(value, variance**0.5, value - reach, value + reach)
+
+
+def has_learned(cells: xr.Dataset, question: str | None = None) -> bool:
+    """Tell whether some cells, on average, clearly beat giving the commonest answer."""
+    hits, trials = tally(cells, question)
+    mean = hits.mean([name for name in ("augmentation", "fraction") if name in hits.dims])
+    return bool(estimate(mean - tally(cells, question, "baseline_correct")[0], trials).low > 0)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import xarray as xr
 
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.scores import bootstrap
-from fusion.study.comparisons import estimate, tally
+from fusion.study.comparisons import has_learned, tally
 
 EXPONENTS = np.geomspace(0.05, 2, 40)
 FEWEST_FRACTIONS, FEWEST_GALAXIES = 3, 20
-# A question has saturated if twice the labels would surely add less accuracy than this.
+# A question has saturated if twice the labels would surely add less accuracy than this, as the last doubling did.
 WORTHWHILE = 0.01
 
 
@@ -68,19 +68,22 @@ def learning_curve(results: xr.Dataset, question: str | None) -> Curve | None:
     runs = hits.stack(run=("augmentation", "seed")).transpose("fraction", "run", "galaxy").values[..., used]
     runs, weights = runs.astype(np.float32), trials.values[used]
     sizes, rng = (results["training_galaxies"] / results["training_galaxies"].max()).values, np.random.default_rng(0)
+    learned = [has_learned(augmented(results).isel(fraction=place), question) for place in range(len(sizes))]
+    # A power law describes a model that has begun to learn. A point on the baseline would make the rest look flat.
+    fitted = slice(min(int(np.argmax(learned)), len(sizes) - FEWEST_FRACTIONS), None)
 
     def gain(rows: IntArray) -> float:
         # Trained models are redrawn as well as galaxies, since another run would have ended elsewhere.
         scores = runs @ np.bincount(rows, minlength=len(weights)).astype(np.float32) / weights[rows].sum()
         redrawn = np.take_along_axis(scores, rng.integers(scores.shape[1], size=scores.shape), axis=1)
-        return PowerLaw.fit(sizes, redrawn.mean(axis=1)).gain
+        return PowerLaw.fit(sizes[fitted], redrawn.mean(axis=1)[fitted]).gain
 
     accuracy = runs.sum(axis=2, dtype=float).mean(axis=1) / weights.sum()
     low, high = bootstrap(gain, len(weights))
-    lead = hits.isel(fraction=-1).mean("augmentation") - tally(results, question, "baseline_correct")[0]
+    last_doubling = (accuracy[-1] - accuracy[-2]) / np.log2(sizes[-1] / sizes[-2])
     # A model that only gives the commonest answer has a flat curve too, but has not run out of things to learn.
-    if not estimate(lead, trials).low > 0:
+    if not learned[-1]:
         verdict = "not learned yet"
     else:
-        verdict = "saturated" if high < WORTHWHILE else "still rising" if low > 0 else "cannot tell"
-    return Curve(accuracy, PowerLaw.fit(sizes, accuracy), (low, high), verdict)
+        verdict = "saturated" if max(high, last_doubling) < WORTHWHILE else "still rising" if low > 0 else "cannot tell"
+    return Curve(accuracy, PowerLaw.fit(sizes[fitted], accuracy[fitted]), (low, high), verdict)

@@ -8,8 +8,10 @@ import pandas as pd
 
 from fusion.data.arrays import IntArray
 from fusion.data.errors import FusionError, LeakageError, examples
+from fusion.data.progress import note
 from fusion.data.sample import Sample
 from fusion.data.split_files import read_split
+from fusion.data.splits import calibration_share
 from fusion.data.stores import digest
 from fusion.data.votes import Votes
 
@@ -27,13 +29,13 @@ class Design:
     parts: pd.Series
 
     @classmethod
-    def of(cls, sample: Sample, votes: Votes, seed: int, split: str | Path | None, seen: pd.Index) -> "Design":
-        """Split 80/20, or as the file ``split`` says. Galaxies ``seen`` by the starting weights cannot be held out."""
+    def of(cls, sample: Sample, votes: Votes, seed: int, split: str | Path | None, seen: pd.Series) -> "Design":
+        """Split 80/20, or as the file ``split`` says. ``seen`` gives the roles of galaxies that shaped the start."""
         usable = votes.counts.index.intersection(sample.roster.index[sample.roster["failure"] == ""])
         if usable.empty:
             reason = sample.roster.loc[votes.counts.index[0], "failure"]
             raise FusionError(f"{sample.source.path}: no galaxy with votes has a usable image. The first: {reason}.")
-        # Hashing ids makes the order independent of the rows' order, and stable when galaxies are added.
+        # Hashing ids makes the order independent of the rows' order.
         lots = pd.Series([digest(seed, name) for name in usable], usable).sort_values()
         ranks = pd.Series(pd.factorize(sample.groups[lots.index])[0], lots.index).sort_values(kind="stable")
         if split is None:
@@ -41,7 +43,11 @@ class Design:
             parts = pd.Series(np.array(["test", "val", "train"])[np.searchsorted(ends, ranks, "right")], ranks.index)
         else:
             parts = _own_split(split, sample, ranks)
-        parts[parts.index.isin(seen)] = "train"
+        roles = seen.reindex(parts.index)
+        moved = roles.notna() & ((parts == "test") | ((parts == "val") & (roles != "selected")))
+        if moved.any():
+            note(f"{moved.sum():,} galaxies shaped the starting weights, so they train and are not held out.")
+        parts[moved] = "train"
         for part in ("train", "val", "test"):
             if (count := (parts == part).sum()) < 2:
                 raise FusionError(
@@ -49,6 +55,12 @@ class Design:
                     f"image{' that the backbone has not seen' if len(seen) else ''}, which is too few for a study."
                 )
         return cls(parts)
+
+    def for_fusion(self, groups: pd.Series) -> pd.Series:
+        """Return the split for a fusion net on a cell's features, whose val part needs galaxies that no cell saw."""
+        test = self.parts.index[self.parts == "test"]
+        calibrating = test[calibration_share(np.zeros(len(test), int), groups[test].to_numpy())]
+        return self.parts.mask(self.parts.index.isin(calibrating), "val")
 
     def rows(self, part: str, fraction: float = 1) -> IntArray:
         """Return the places in `parts` of a part's first so many galaxies."""
@@ -71,4 +83,8 @@ def _own_split(file: str | Path, sample: Sample, ranks: pd.Series) -> pd.Series:
             f"{file}: {examples(given.index[sides > 1].unique())} stand in more than one part, as themselves or "
             "through a twin. Put each galaxy on one side, as `fusion split` does."
         )
-    return given.reindex(ranks.index).dropna()
+    parts = given.reindex(ranks.index).dropna()
+    if not (parts == "val").any():
+        training = ranks[parts.index[parts == "train"]]
+        parts[training.index[training.rank(method="dense", pct=True) <= VAL_SHARE]] = "val"
+    return parts

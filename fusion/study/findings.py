@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from fusion.study.comparisons import Estimate, estimate, tally
+from fusion.study.comparisons import Estimate, estimate, has_learned, tally
+
+# Configurations tie only if a difference of this much accuracy would have shown.
+TIE = 0.03
 
 
 class Finding(NamedTuple):
@@ -54,12 +57,15 @@ def findings(results: xr.Dataset) -> Iterator[Finding]:
     if len(others) > 1:
         full = {name: hits.sel(augmentation=name, drop=True).isel(fraction=-1) for name in others}
         ranked = sorted(others, key=lambda name: -float(full[name].sum()))
-        pairs = {(a, b): estimate(full[a] - full[b], trials) for a, b in itertools.combinations(ranked, 2)}
+        names = list(itertools.combinations(ranked, 2))
+        pairs = {(a, b): estimate(full[a] - full[b], trials, len(names)) for a, b in names}
+        sharp = all(difference.high - difference.value < TIE for difference in pairs.values())
+        telling = sharp and has_learned(results.sel(augmentation=others).isel(fraction=-1))
         apart = sum(difference.low > 0 for difference in pairs.values())
         yield Finding(
             f"The others tie at {most}",
-            "did not hold" if apart else "held",
-            f"{apart} of {len(pairs)} pairs differ, with no allowance for their number; {ranked[0]} leads "
+            "did not hold" if apart else "held" if telling else "cannot tell",
+            f"{apart} of {len(pairs)} pairs differ, allowing for their number; {ranked[0]} leads "
             f"{ranked[-1]} by {in_words(pairs[ranked[0], ranked[-1]])}",
         )
     if compared:

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -11,11 +12,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from fusion.data.atomic import atomic_path, together
+from fusion.data.atomic import atomic_path, move_away, together
 from fusion.data.cluster import clustered, run_all
 from fusion.data.errors import FusionError, require_range
 from fusion.data.images import read_rgb
-from fusion.data.layout import DEFAULT_WORKDIR, FIGURES, REPORT, SPLIT, STUDY
+from fusion.data.layout import DEFAULT_WORKDIR, EARLIER, FIGURES, REPORT, SPLIT, STUDY
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
@@ -27,14 +28,15 @@ from fusion.data.workdir import Workdir, open_workdir
 from fusion.features.backbone import Backbone, open_backbone
 from fusion.features.pixel_cache import PixelCache
 from fusion.features.plates import grey_plate
+from fusion.features.readout import ReadOut
 from fusion.study import scoring
 from fusion.study.cells import Trainer, cell_folder, is_finished, provenance_file, read_cell
 from fusion.study.cost import estimate_cost
 from fusion.study.design import Design
-from fusion.study.network import network_config
+from fusion.study.network import build_network, network_config
 from fusion.study.settings import Cell, Grid, StudySettings
 
-RESULTS, RECORD = "results.zarr", "study.json"
+RESULTS, RECORD, FUSION_SPLIT = "results.zarr", "study.json", "fusion-split.csv"
 MAX_EPOCHS = 1000
 DECODED_IN_A_DRY_RUN = 128
 
@@ -87,7 +89,7 @@ def run_study(
         opened.galaxies()
         given = read_votes(opened, votes, schema, classifiers)
         sample = Sample.of(opened, folder.cache)
-        seen = sample.seen_by(start.provenance, folder.cache).index if start else pd.Index([])
+        seen = sample.seen_by(start.provenance, folder.cache)["role"] if start else pd.Series()
         design = Design.of(sample, given, settings.split_seed, split, seen)
         least = (1 if given.labels else scoring.MIN_VOTES) if min_votes is None else min_votes
         job = _Job(folder, sample, given, design, settings, start, max_epochs, least)
@@ -162,6 +164,8 @@ class _Job:
     def check(self, grid: Grid) -> None:
         """Refuse before any training a grid that could not be trained or scored."""
         self.design.rows("train", grid.fractions[0])
+        readout = ReadOut("cls", self.settings.image_size, self.settings.field, grey=True)
+        build_network(network_config(self.settings, self.start), readout, 1, self.start)
         test = self.design.parts.index[self.design.rows("test")]
         people = self.votes.classifiers[test].to_numpy()
         if not scoring.counted(self.votes.counts.loc[test].to_numpy(), people, self.votes.schema, self.min_votes).any():
@@ -184,29 +188,40 @@ class _Job:
             self.max_epochs,
             loaders,
             self.marks,
+            self.folder.absolute() / ".work" / f"run-{uuid.uuid4().hex}",
         )
 
-    def waiting(self, grid: Grid) -> list[Cell]:
-        return [cell for cell in grid.cells if not is_finished(self.folder, cell, self.max_epochs)]
+    def earlier(self) -> Path | None:
+        """Return the folder of this same study, if another has taken its place."""
+        records, identity = sorted((self.workdir / EARLIER).glob(f"study-*/{STUDY}/{RECORD}")), self.identity()
+        return next((record.parent for record in records if read_json(record)["identity"] == identity), None)
+
+    def waiting(self, grid: Grid, folder: Path | None) -> list[Cell]:
+        return [cell for cell in grid.cells if not (folder and is_finished(folder, cell, self.max_epochs))]
 
     def dry_run(self, grid: Grid) -> Study:
         decoded = min(DECODED_IN_A_DRY_RUN, len(self.design.parts))
+        if changes := self.changes():
+            note(f"The study in {self.folder} differs in its {', '.join(changes)}, and would move to {EARLIER}/.")
         with tempfile.TemporaryDirectory() as scratch:
             trainer = self.trainer(Path(scratch) / "pixels", 0, decoded)
-            cost = estimate_cost(trainer, grid.cells if self.changes() else self.waiting(grid), decoded)
+            cost = estimate_cost(trainer, self.waiting(grid, self.earlier() if changes else self.folder), decoded)
         return Study(self.folder, self.about(), [], cost=cost)
 
     def run(self, grid: Grid, jobs: int) -> Study:
         from fusion.study.report import write_report
 
         if changes := self.changes():
-            note(f"The study in {self.folder} differs in its {', '.join(changes)}, so a new one begins.")
+            note(f"The study in {self.folder} differs in its {', '.join(changes)}, so it makes way.")
             shutil.rmtree(self.folder / ".work", ignore_errors=True)
             self.workdir.set_aside("study", STUDY)
+        if not self.folder.exists() and (earlier := self.earlier()):
+            move_away({earlier: self.folder}, f"This study goes on from {earlier}.")
         with together():
             write_json({"identity": self.identity(), **self.about()}, self.folder / RECORD)
             write_split(self.design.parts, self.folder / SPLIT)
-        if waiting := self.waiting(grid):
+            write_split(self.design.for_fusion(self.sample.groups), self.folder / FUSION_SPLIT)
+        if waiting := self.waiting(grid, self.folder):
             self.train(waiting, jobs)
         shutil.rmtree(self.folder / ".work", ignore_errors=True)
         cells = [read_cell(self.folder, cell) for cell in grid.cells]
@@ -233,7 +248,13 @@ class _Job:
         trainer = self.trainer(self.folder / ".work" / "pixels", None if alone else 0)
         # Alone, the small cells come first and show any trouble early. Together, the large ones must start first.
         cells = sorted(cells, key=lambda cell: cell.fraction, reverse=not alone)
-        for count, cell in enumerate(run_all(trainer, cells, workers=jobs, prefer="processes"), 1):
-            record = read_cell(self.folder, cell)[0]
-            ending = f"{'capped at' if record['capped'] else 'stopped after'} {len(record['history']) - 1} epochs"
-            note(f"Cell {count} of {len(cells)} done: {cell}, {ending}.")
+        for stale in trainer.token.parent.glob("run-*"):
+            stale.unlink()
+        trainer.token.touch()
+        try:
+            for count, cell in enumerate(run_all(trainer, cells, workers=jobs, prefer="processes"), 1):
+                record = read_cell(self.folder, cell)[0]
+                ending = f"{'capped at' if record['capped'] else 'stopped after'} {len(record['history']) - 1} epochs"
+                note(f"Cell {count} of {len(cells)} done: {cell}, {ending}.")
+        finally:
+            trainer.token.unlink(missing_ok=True)

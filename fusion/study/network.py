@@ -19,7 +19,10 @@ def network_config(settings: StudySettings, start: Backbone | None) -> dict[str,
 
     if start and start.family != "timm":
         raise FusionError(f"backbone {start.name} is not a timm model, which a study needs.")
-    name = start.config["architecture"] if start else settings.architecture.lower().replace("-", "_")
+    asked = settings.architecture.lower().replace("-", "_")
+    name = start.config["architecture"] if start else asked
+    if asked not in (name, StudySettings.architecture):
+        raise FusionError(f"backbone {start and start.name} is a {name}, not the {asked} that --architecture names.")
     if not timm.is_model(name):
         raise FusionError(f"architecture {name!r} is not a timm model. Try efficientnet_b2, resnet18 or convnext_nano.")
     arguments = {**(start.config.get("model_args", {}) if start else {}), "in_chans": 1}

@@ -12,7 +12,7 @@ from fusion.data.errors import FusionError, require_range
 from fusion.data.layout import DEFAULT_WORKDIR, STUDY
 from fusion.data.matching import load_roster
 from fusion.data.schemas import Schema
-from fusion.data.sources import Source, in_memory, open_source
+from fusion.data.sources import Source, in_memory
 from fusion.data.stores import read_json, reading
 from fusion.data.tables import check_output, write_table
 from fusion.data.workdir import Workdir
@@ -52,7 +52,7 @@ def predict_votes(
     require_range("passes", passes, 1, 1000)
     folder = Workdir(Path(workdir))
     trained = open_backbone(find_cell(folder, cell))
-    opened = open_source(source) if isinstance(source, str | Path | Source) else in_memory(source)
+    opened = folder.open(source) if isinstance(source, str | Path | Source) else in_memory(source)
     if out is not None:
         out = check_output(out, keep=[opened.path])
     record = read_json(trained.folder / RECORD)

@@ -11,10 +11,12 @@ from fusion.data.arrays import ByteArray
 from fusion.data.workdir import Workdir
 from fusion.report import page
 from fusion.study import figures
-from fusion.study.comparisons import Estimate, cheapest_within_error, estimate, tally
+from fusion.study.comparisons import Estimate, cheapest_within_error, estimate, has_learned, tally
 from fusion.study.curves import FEWEST_FRACTIONS, FEWEST_GALAXIES, WORTHWHILE, Curve, learning_curve
 from fusion.study.findings import findings, in_words
 from fusion.study.scoring import SAMPLES
+
+UNTRAINED = "Never improved on its starting weights. Give it more galaxies, --patience or a smaller --batch-size."
 
 
 def duration(seconds: float) -> str:
@@ -45,6 +47,8 @@ def advice(results: xr.Dataset) -> str:
     """Name the best cell, and the cheapest that is within error of it."""
     choice = cheapest_within_error(results)
     best, cheapest = (f"{name} at {percent(fraction)}" for name, fraction in (choice.best, choice.cheapest))
+    if not has_learned(results.sel(augmentation=choice.best[0], fraction=choice.best[1])):
+        return "No cell clearly beats always giving the commonest answer, so none can be recommended."
     if choice.best == choice.cheapest:
         return f"{best} is the most accurate, and no quicker cell is within one standard error of it."
     return (
@@ -62,13 +66,13 @@ def by_cell(results: xr.Dataset, entry: Callable[[xr.Dataset], Any]) -> list[lis
 
 
 def accuracy_entry(cell: xr.Dataset) -> str:
-    """Write a cell's accuracy over all questions, with a star if it was capped."""
+    """Write a cell's accuracy over all questions, with a star if it was capped and a dagger if it never trained."""
     score = estimate(*tally(cell))
     return f"{page.number(score.value)} ± {page.number(score.error)}{_star(cell)}"
 
 
 def _star(cell: xr.Dataset) -> str:
-    return "*" if cell["capped"].any() else ""
+    return "*" * bool(cell["capped"].any()) + "†" * bool((cell["best_epoch"] == 0).any())
 
 
 def _grid(results: xr.Dataset, entry: Callable[[xr.Dataset], Any]) -> page.Item:
@@ -94,6 +98,8 @@ def _answers(results: xr.Dataset) -> Iterator[page.Item]:
     )
     yield page.figure("overall", figures.overall(results), f"Every answer that counts, pooled over questions. {noise}")
     yield _grid(results, accuracy_entry)
+    if (results["best_epoch"] == 0).any():
+        yield page.text(f"† {UNTRAINED}")
     yield page.text(
         f"Always giving each question's commonest answer scores {page.number(baseline(results))}. The best cell "
         "is picked on the test galaxies, so its own score is a little optimistic."
@@ -125,8 +131,8 @@ def _labels(results: xr.Dataset) -> Iterator[page.Item]:
     curves = curves_of(results)
     yield page.text(
         f"A curve needs {FEWEST_FRACTIONS} fractions and {FEWEST_GALAXIES} test galaxies for which the question "
-        f"counts. It has saturated if twice the labels would surely add less than {WORTHWHILE}. A question is not "
-        "learned yet if the largest training set does not clearly beat its commonest answer."
+        f"counts. It has saturated if twice the labels would surely add less than {WORTHWHILE}, as the last doubling "
+        "did. A question is not learned yet if the largest training set does not clearly beat its commonest answer."
     )
     if curves:
         caption = "A power law through the mean accuracy of the augmented cells. Past the last point it is a forecast."

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ import xarray as xr
 from PIL import Image
 
 import fusion
+from fusion.data.simulate import simulate_survey
+from fusion.data.workdir import Workdir
 
 ALL_STEPS = "colours, extract-features, morphometry, train, audit-leakage, uncertainty"
 
@@ -217,3 +220,31 @@ def test_real_photometry_with_rounded_ids_matches_by_position(command, real_data
     assert "rounded" in command("colours", "c.csv", "--photometry", path, "--match", "id")[2]
     assert command("colours", "c.csv", "--photometry", path)[0] == 0
     np.testing.assert_allclose(pd.read_parquet("fusion-run/colours.parquet")["g_r"], theirs["g"] - theirs["r"])
+
+
+@pytest.fixture
+def odd_columns(own_survey):
+    table = pd.read_csv(own_survey).rename(columns={"label": "morph", "redshift": "z"})
+    table.assign(**{"class": ["GALAXY", "QSO"] * 75}).to_csv(own_survey, index=False)
+    return own_survey
+
+
+def test_a_second_named_column_keeps_the_first(odd_columns, survey, command):
+    command("colours", odd_columns, "--photometry", survey[1], "--column", "label=morph")
+    command("colours", odd_columns, "--photometry", survey[1], "--column", "redshift=z")
+    fusion.add_colours(fusion.open_source(odd_columns, {"pxscale": ""}), survey[1])
+    source = Workdir(Path("fusion-run")).source()
+    assert ("elliptical" in source.classes, source.table["redshift"].notna().any()) == (True, True)
+
+
+def test_new_galaxies_do_not_get_the_columns_of_a_source_that_is_gone(odd_columns, survey, finished, command):
+    command("colours", odd_columns, "--photometry", survey[1], "--column", "redshift=z")
+    odd_columns.unlink()
+    image = next((survey[0].parent / "images").iterdir())
+    assert command("predict", image, "--model", finished / "model", "--out", "one.csv")[0] == 0
+
+
+def test_a_work_folder_copied_beside_a_namesake_keeps_its_source(own_survey, survey, tmp_path):
+    fusion.add_colours(own_survey, survey[1], own_survey.parent / "w")
+    simulate_survey(tmp_path / "other", 5, size=64, seed=9)
+    assert Workdir(shutil.copytree(own_survey.parent / "w", tmp_path / "other/w")).source().path == own_survey

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 
 import h5py
 import numpy as np
@@ -13,6 +14,7 @@ from fusion.data.galaxy import Galaxy, parcels
 from fusion.data.keys import fill_keys
 from fusion.data.simulate import CLASSES, simulate_hdf5
 from fusion.data.sources import open_source
+from fusion.features.pixel_cache import PixelCache
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (70, 8, 8, 3), np.uint8)
 KEYS = [Galaxy("", array=image).image_key for image in PIXELS]
@@ -98,3 +100,28 @@ def test_the_whole_job_on_a_compressed_file_serves_the_plain_one_from_its_cache(
     with h5py.File(file) as opened:
         assert (set(opened), opened["images"].compression) == (hdf5.GALAXY10_KEYS, None)
     assert fusion.run(file, tmp_path / "run", photometry=photometry, backbone=backbone).results == {}
+
+
+def test_columns_as_other_programs_write_them(tmp_path):
+    with h5py.File(written(tmp_path / "g.h5"), "a") as file:
+        file["ans"] = np.array([-1, *[0, 1] * 34, 1], ">i4")
+        file["id"] = np.array([f"é{n}".encode() for n in range(70)])
+        file["z"] = np.full(70, 0.25, ">f4")
+        file.attrs["class_names"] = np.array([b"disc", b"round"])
+    source = open_source(tmp_path / "g.h5", {"redshift": "z"})
+    assert (source.classes, source.table.index[1], source.table["redshift"].iloc[0]) == (("disc", "round"), "é1", 0.25)
+    assert list(source.table["label"][:3]) == ["", "disc", "round"]
+    with h5py.File(tmp_path / "g.h5", "a") as file:
+        file.create_group("ra")
+    with pytest.raises(fusion.FusionError, match="'ra' has shape of a group"):
+        open_source(tmp_path / "g.h5")
+
+
+def test_a_shuffled_pixel_cache_unpacks_each_slab_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("fusion.features.pixel_cache.GALAXIES_PER_TASK", 70)
+    order = np.random.default_rng(0).permutation(70)
+    galaxies = open_source(written(tmp_path / "g.h5", compression="gzip", chunks=(16, 8, 8, 3))).galaxies()
+    cache = partial(PixelCache, [galaxies[row] for row in order], tmp_path / "plates", np.array)
+    monkeypatch.setattr("fusion.features.pixel_cache.read_rgb", Galaxy.stored_array)
+    assert slabs_unpacked(cache) == 5
+    np.testing.assert_array_equal([cache()[place] for place in range(70)], PIXELS[order])

@@ -203,3 +203,11 @@ def test_saliency_lies_where_the_read_out_looks(backbone):
     weight = saliency(load_encoder(opened, opened.readout), frame, lambda embedding: embedding[0, 0])
     assert (weight.max(), weight[:20].max()) == (1, 0)
     assert weight[98:126, 98:126].mean() > 2 * weight[50:70, 98:126].mean()
+
+
+def test_weights_replaced_after_the_command_began_are_refused(backbone, tmp_path):
+    opened = open_backbone(shutil.copytree(backbone, tmp_path / "b"))
+    weights = opened.folder / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"else")
+    with pytest.raises(fusion.FusionError, match="was replaced"):
+        load_encoder(opened, opened.readout)

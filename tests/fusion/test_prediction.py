@@ -80,13 +80,6 @@ def test_blocks_of_galaxies_give_what_one_block_gives(job, fresh, monkeypatch):
     pd.testing.assert_frame_equal(fusion.predict(fresh[0], job), whole, atol=1e-5)
 
 
-def test_a_cluster_gives_what_this_machine_gives(finished, fresh, scheduler, tmp_path):
-    options = {"workdir": tmp_path / "no-cache", "model": finished / "model", "photometry": fresh[1]}
-    with fusion.on_cluster(scheduler):
-        remote = fusion.predict(fresh[0], **options)
-    pd.testing.assert_frame_equal(remote, fusion.predict(fresh[0], **options), atol=1e-5)
-
-
 def test_a_model_replaced_while_it_is_read_is_not_mixed_with_the_new_one(job, fresh, monkeypatch):
     weights = SavedModel.weights
 

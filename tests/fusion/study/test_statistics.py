@@ -9,6 +9,7 @@ from fusion.study import scoring
 from fusion.study.comparisons import cheapest_within_error, estimate
 from fusion.study.curves import PowerLaw, learning_curve
 from fusion.study.findings import findings
+from fusion.study.report import advice
 
 TREE = Schema((Question("disc", ("yes", "no")), Question("bar", ("yes", "no"), ("disc_yes",))))
 FRACTIONS = [0.1, 0.25, 0.5, 1.0]
@@ -69,6 +70,17 @@ def test_a_power_law_is_recovered():
 )
 def test_curves_say_whether_labels_would_help(rates, verdict):
     assert learning_curve(made_up({"Flips": rates}), "disc").verdict == verdict
+
+
+def test_a_first_point_on_the_baseline_does_not_flatten_the_curve():
+    curve = learning_curve(made_up({"Flips": [0.5, 0.771, 0.786, 0.831]}), "disc")
+    assert (curve.verdict, curve.law.gain > 0.01) == ("still rising", True)
+
+
+def test_cells_that_learned_nothing_neither_tie_nor_are_recommended():
+    results = made_up({"Flips": [0.5] * 4, "Zoom": [0.5] * 4})
+    assert [each.verdict for each in findings(results)] == ["cannot tell"]
+    assert advice(results).startswith("No cell")
 
 
 def test_findings_can_hold_and_fail():

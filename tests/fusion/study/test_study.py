@@ -8,6 +8,7 @@ import xarray as xr
 import fusion
 from fusion.features import loop
 from fusion.features.backbone import open_backbone
+from fusion.features.plates import cut_frame
 
 TINY = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "learning_rate": 3e-3}
 GRID = {"augmentations": ["none", "original"], "fractions": [0.25, 0.5, 1], "max_epochs": 4, **TINY}
@@ -110,7 +111,39 @@ def test_other_settings_begin_a_new_study_and_keep_the_old(run, survey, no_repor
     assert (run / "earlier/study-1/study/cells/none-25-seed0/model.safetensors").exists()
 
 
-def test_cells_on_a_cluster_equal_local_ones(study, survey, votes, tmp_path, scheduler, no_report):
+def test_going_back_to_earlier_settings_trains_nothing_again(run, survey, votes, no_report):
+    fusion.run_study(survey[0], votes, run, **{**ONE, "max_epochs": 1, "patience": 3})
+    assert fusion.run_study(survey[0], votes, run, **GRID, dry_run=True).cost.empty
+    assert fusion.run_study(survey[0], votes, run, **GRID).trained == []
+
+
+def test_a_worker_that_outlives_its_command_writes_nothing(survey, votes, tmp_path, monkeypatch):
+    sent = []
+
+    def interrupted(trainer, cells, **options):
+        sent.extend((trainer, cells[0]))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fusion.study.grid.run_all", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fusion.run_study(survey[0], votes, tmp_path, **ONE)
+    trainer, cell = sent
+    with pytest.raises(fusion.FusionError, match="was stopped"):
+        trainer(cell)
+    assert not list(tmp_path.rglob(f"*{cell.name}*"))
+    # It would have been scored at the mean zoom of its training.
+    plate = trainer.pixels[trainer.design.rows("test")[0]]
+    np.testing.assert_array_equal(trainer.examples(cell, "test")[0, 0][0], cut_frame(plate, 32, 1.34))
+
+
+def test_a_split_without_a_val_part_gives_up_a_tenth_of_its_training_side(study, survey, votes, tmp_path):
+    pd.read_csv(study.folder / "split.csv").replace("val", "train").to_csv(tmp_path / "own.csv", index=False)
+    done = fusion.run_study(survey[0], votes, tmp_path, split=tmp_path / "own.csv", dry_run=True, **ONE)
+    assert done.about["galaxies"] == {"train": 108, "val": 12, "test": 30}
+
+
+def test_cells_on_a_cluster_equal_local_ones(study, survey, votes, tmp_path, scheduler, no_report, monkeypatch):
+    monkeypatch.setattr(loop, "fit", lambda *_: pytest.fail("a cell was trained locally"))
     with fusion.on_cluster(scheduler):
         done = fusion.run_study(survey[0], votes, tmp_path, **{**ONE, "fractions": [0.25, 1]})
     np.testing.assert_allclose(predictions(done.folder), predictions(study.folder), atol=2e-3)
@@ -129,7 +162,14 @@ def test_a_cell_is_a_backbone_whose_galaxies_stay_out_of_the_test(run, survey):
     fusion.extract_features(survey[0], run, backbone=run / "study/cells/original-100-seed0")
     with pytest.raises(fusion.LeakageError):
         fusion.train(run, protocol="stratified")
-    assert fusion.train(run, split=run / "study/split.csv")["leakage"] == "clean"
+    metrics = fusion.train(run, split=run / "study/fusion-split.csv")
+    assert (metrics["leakage"], metrics["calibration"]["galaxies"]) == ("clean", 15)
+    assert fusion.estimate_uncertainty(run).summary["galaxies"] == 15
+
+
+def test_a_cell_can_start_a_study_of_the_same_galaxies(run, survey, votes):
+    done = fusion.run_study(survey[0], votes, run, backbone=run / "study/cells/none-100-seed0", dry_run=True, **ONE)
+    assert done.about["galaxies"] == {"train": 108, "val": 12, "test": 30}
 
 
 def test_starting_weights_are_used_and_what_they_saw_is_not_held_out(run, survey, votes, tmp_path, no_report):
@@ -156,6 +196,7 @@ def test_a_dry_run_trains_nothing(survey, votes, command, tmp_path):
         ({"architecture": "alexnet9"}, "not a timm model"),
         ({"fractions": [0.01]}, "larger --fractions"),
         ({"min_votes": 41}, "Lower --min-votes"),
+        ({"architecture": "inception_v3"}, "another --image-size"),
         ({"seeds": 0}, "seeds"),
     ],
 )
