@@ -201,10 +201,11 @@ def predict(
     opened = named_source(source, column, workdir)
     check_output(out, keep=[photometry] if photometry else [])
     magnitudes = read_photometry(photometry, names) if photometry and names else photometry
-    # Before SkyServer is asked anything.
-    SavedModel.open(model or workdir / MODEL)
-    keep_a_cache(workdir)
+    if model:
+        keep_a_cache(workdir)
     if sdss:
+        # A missing model is found before SkyServer is asked anything.
+        SavedModel.open(model or workdir / MODEL)
         magnitudes = query_sdss(opened, Workdir(workdir).cache if workdir.is_dir() else None)
     with fusion.on_cluster(scheduler):
         table = fusion.predict(

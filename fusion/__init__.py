@@ -1,6 +1,7 @@
 """Galaxy morphology from cutouts and patchy catalogues. Each command is one function here."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ if TYPE_CHECKING:
     from fusion.study.grid import run_study as run_study
     from fusion.study.predict import predict_votes as predict_votes
     from fusion.uncertain.evaluate import estimate_uncertainty as estimate_uncertainty
+
+# Python started in a clone imports this folder and not the installed package. The other parts then lie beside it.
+if not (Path(__file__).parent / "data").exists():
+    __path__.append(str(Path(__file__).parents[1]))
 
 # Loaded on first use, so that importing the package does not start torch.
 _MODULES = {
