@@ -16,7 +16,7 @@ from fusion.study.settings import Cell
 TIMED_BATCHES = 2
 # Early stopping decides the epochs, so these are only the usual ones: with no step but the crop, with some, and
 # with rotation among them.
-PLAIN_EPOCHS, AUGMENTED_EPOCHS, ROTATED_EPOCHS = 22, 40, 55
+PLAIN_EPOCHS, AUGMENTED_EPOCHS, ROTATED_EPOCHS = 30, 40, 65
 # The cost of a pass without gradients, as a share of a training step.
 FORWARD_SHARE = 0.3
 
