@@ -41,7 +41,9 @@ def openvino(folder):
         import torch
         from transformers import AutoModel
 
-        model = AutoModel.from_pretrained(MODEL, return_dict=False)
+        model = AutoModel.from_pretrained(MODEL)
+        forward = model.forward
+        model.forward = lambda pixels: forward(pixels).pooler_output
         converted = ov.convert_model(model, example_input=torch.zeros(2, 3, 224, 224), input=[[-1, 3, 224, 224]])
         ov.save_model(converted, saved, compress_to_fp16=False)
     core = ov.Core()
@@ -54,7 +56,7 @@ def openvino(folder):
         frame = picture.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + 224, top + 224))
         return ((np.asarray(frame, np.float32) / 255 - MEAN) / STD).transpose(2, 0, 1)
 
-    return lambda pictures: compiled(np.stack([pixels(picture) for picture in pictures]))[1]
+    return lambda pictures: compiled(np.stack([pixels(picture) for picture in pictures]))[0]
 
 
 def main():

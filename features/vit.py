@@ -39,22 +39,26 @@ class VitShape:
         )
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if query.is_cpu and torch.is_autocast_enabled("cpu"):
-        # In bf16 on a CPU, plain products beat torch's fused attention at so few tokens.
-        return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(dim=-1) @ value
-    return functional.scaled_dot_product_attention(query, key, value)
+def _attend(query: Tensor, key: Tensor, value: Tensor, early: bool) -> Tensor:
+    if not (query.is_cpu and torch.is_autocast_enabled("cpu")):
+        return functional.scaled_dot_product_attention(query, key, value)
+    if early:
+        # The later blocks magnify any rounding here: in bf16, 3 galaxies in 1,000 fell below a cosine of 0.995.
+        with torch.autocast("cpu", enabled=False):
+            return functional.scaled_dot_product_attention(query.float(), key.float(), value.float())
+    # In bf16 on a CPU, plain products beat torch's fused attention at so few tokens.
+    return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(dim=-1) @ value
 
 
 class Block(nn.Module):
     """Attention, then a feed-forward layer, each added to the tokens through a learned scale."""
 
-    def __init__(self, shape: VitShape) -> None:
+    def __init__(self, shape: VitShape, index: int) -> None:
         super().__init__()
         width, hidden = shape.width, int(shape.width * shape.mlp_ratio)
         if shape.swiglu:
             hidden = (int(hidden * 2 / 3) + 7) // 8 * 8
-        self.heads, self.swiglu = shape.heads, shape.swiglu
+        self.heads, self.swiglu, self.early = shape.heads, shape.swiglu, index < shape.depth / 3
         self.norm1, self.norm2 = nn.LayerNorm(width, shape.eps), nn.LayerNorm(width, shape.eps)
         self.qkv: nn.Module = nn.Linear(width, 3 * width)
         self.out: nn.Module = nn.Linear(width, width)
@@ -65,7 +69,7 @@ class Block(nn.Module):
     def forward(self, tokens: Tensor, keep: int | None = None) -> Tensor:
         """Update the tokens; with ``keep``, only the first so many, which still attend to all."""
         query, key, value = self.qkv(self.norm1(tokens)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = _attend(query[:, :, :keep], key, value)
+        attended = _attend(query[:, :, :keep], key, value, self.early)
         tokens = torch.addcmul(tokens[:, :keep], self.out(attended.transpose(1, 2).flatten(2)), self.scale1)
         hidden = self.fc1(self.norm2(tokens))
         if self.swiglu:
@@ -86,7 +90,7 @@ class Vit(nn.Module):
         self.cls_token = nn.Parameter(torch.zeros(1, shape.width))
         self.registers = nn.Parameter(torch.zeros(shape.registers, shape.width))
         self.positions = nn.Parameter(torch.zeros(1 + shape.trained_grid**2, shape.width))
-        self.blocks = nn.ModuleList(Block(shape) for _ in range(depth))
+        self.blocks = nn.ModuleList(Block(shape, index) for index in range(depth))
         self.norm = nn.LayerNorm(shape.width, shape.eps)
 
     def patch_positions(self, grid: int) -> Tensor:
@@ -104,7 +108,8 @@ class Vit(nn.Module):
         side = self.shape.patch
         cut = pixels.unfold(2, side, side).unfold(3, side, side).permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
         prefix = torch.cat([self.cls_token + self.positions[:1], self.registers]).expand(len(pixels), -1, -1)
-        tokens = torch.cat([prefix, self.projection(cut[:, patches]) + positions], dim=1)
+        with torch.autocast(pixels.device.type, enabled=False):
+            tokens = torch.cat([prefix, self.projection(cut[:, patches]) + positions], dim=1)
         keep, outputs = prefix.shape[1] + keep, []
         for left, block in zip(range(len(self.blocks), 0, -1), self.blocks, strict=True):
             tokens = block(tokens, keep if left == 1 else None)
