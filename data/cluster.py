@@ -1,5 +1,6 @@
 """Run a function over many items, on this machine's cores or on a Dask cluster. A local run imports no Dask."""
 
+import logging
 import pickle
 import threading
 import time
@@ -30,6 +31,8 @@ TASKS_PER_THREAD = 4
 # Enough for a cluster that grows with demand to see some.
 FEWEST_IN_FLIGHT = 32
 _SECONDS_BETWEEN_COUNTS = 5.0
+_SECONDS_BETWEEN_LOOKS = 0.01
+_LOST = "The cluster was lost. Run this again to resume."
 
 _client: ContextVar["Client | None"] = ContextVar("client", default=None)
 _on_worker = ContextVar("on_worker", default=False)
@@ -65,8 +68,7 @@ def on_worker() -> bool:
 
 def slots(workers: int | None = None) -> int:
     """Return how many calls `run_all` should be ready to run at once. A cluster may yet grow."""
-    client: Any = _client.get()
-    return max(sum(client.nthreads().values()), FEWEST_IN_FLIGHT) if clustered() else workers or cpu_count()
+    return max(_count_threads(_client.get()), FEWEST_IN_FLIGHT) if clustered() else workers or cpu_count()
 
 
 def run_all(
@@ -118,7 +120,8 @@ def run_here(
             results.close()
 
 
-def _connect(address: str) -> "Client":
+@contextmanager
+def _connect(address: str) -> Iterator["Client"]:
     try:
         from distributed import Client
     except ImportError as error:
@@ -127,55 +130,92 @@ def _connect(address: str) -> "Client":
     if not address.strip():
         raise FusionError(f"The scheduler's address is empty. {advice}")
     try:
-        return Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+        client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise FusionError(f"No Dask scheduler answers at {address} ({error}). {advice}") from error
+    try:
+        yield client
+    finally:
+        # Closed while it tries to reconnect, a client logs tracebacks that would bury the message.
+        log = logging.getLogger("distributed.client")
+        disabled, log.disabled = log.disabled, True
+        try:
+            client.close()
+        finally:
+            log.disabled = disabled
 
 
-def _run_remotely(client: Any, function: Callable[[Item], Result], items: Iterator[Item], alone: bool) -> Iterator[Any]:
-    import cloudpickle
-    from distributed import KilledWorker, as_completed
+@contextmanager
+def _explaining(client: Any) -> Iterator[None]:
+    """Turn the cluster's own failures into messages, and let a task's errors pass."""
+    from distributed import KilledWorker
     from distributed.client import FutureCancelledError
     from distributed.comm import CommClosedError
 
-    name = f"fusion-{uuid.uuid4().hex}"
-    release = version("galaxy-fusion")
-    flying: set[Any] = set()
-    finished = as_completed(loop=client.loop)
-    numbered = enumerate(items)
     try:
-        if not (threads := sum(client.nthreads().values())):
-            note("The cluster has no workers yet. Waiting for some.")
-        counted_at = time.monotonic()
-        # Kept by the scheduler. Held by a worker, it could die with it, and would draw every task to that worker.
-        client.publish_dataset(cloudpickle.dumps(function), name=name)
-        while True:
-            if time.monotonic() - counted_at > _SECONDS_BETWEEN_COUNTS:
-                threads, counted_at = sum(client.nthreads().values()), time.monotonic()
-            room = max(FEWEST_IN_FLIGHT, TASKS_PER_THREAD * threads) - len(flying)
-            for number, item in islice(numbered, max(room, 0)):
-                # Pickled here, because Dask would look inside lists and tuples for tasks of its own.
-                future = client.submit(_call, name, cloudpickle.dumps(item), release, alone, key=(name, number))
-                flying.add(future)
-                finished.add(future)
-            if not flying:
-                return
-            done = finished.next_batch()
-            # Results that arrived beside an error are handed over first, so that the caller can keep them.
-            yield from client.gather([future for future in done if future.status != "error"])
-            yield from client.gather([future for future in done if future.status == "error"])
-            flying.difference_update(done)
+        yield
     except KilledWorker as error:
         raise FusionError(
             "Several workers died on one task, most likely for want of memory. Give each more, and run this again."
         ) from error
-    except (FutureCancelledError, CommClosedError) as error:
-        raise FusionError("The cluster was lost. Run this again to resume.") from error
+    except Exception as error:
+        # Without its scheduler a client fails in many ways, AttributeError among them.
+        if client.status != "running" or isinstance(error, FutureCancelledError | CommClosedError):
+            raise FusionError(_LOST) from error
+        raise
+
+
+def _count_threads(client: Any) -> int:
+    if client.status != "running":
+        raise FusionError(_LOST)
+    with _explaining(client):
+        return sum(client.nthreads().values())
+
+
+def _run_remotely(client: Any, function: Callable[[Item], Result], items: Iterator[Item], alone: bool) -> Iterator[Any]:
+    import cloudpickle
+    from distributed import as_completed
+
+    name = f"fusion-{uuid.uuid4().hex}"
+    release = version("galaxy-fusion")
+    flying: set[Any] = set()
+    numbered = enumerate(items)
+    before, threads, counted_at = 1, _count_threads(client), time.monotonic()
+    try:
+        with _explaining(client):
+            finished = as_completed(loop=client.loop)
+            # Kept by the scheduler. Held by a worker, it could die with it, and would draw every task to that worker.
+            client.publish_dataset(cloudpickle.dumps(function), name=name)
+            while True:
+                if time.monotonic() - counted_at > _SECONDS_BETWEEN_COUNTS:
+                    threads, counted_at = _count_threads(client), time.monotonic()
+                if before and not threads:
+                    note("The cluster has no workers. Waiting for some.")
+                before = threads
+                room = max(FEWEST_IN_FLIGHT, TASKS_PER_THREAD * threads) - len(flying)
+                for number, item in islice(numbered, max(room, 0)):
+                    # Pickled here, because Dask would look inside lists and tuples for tasks of its own.
+                    future = client.submit(_call, name, cloudpickle.dumps(item), release, alone, key=(name, number))
+                    flying.add(future)
+                    finished.add(future)
+                if not flying:
+                    return
+                # Blocking here would not notice that the last worker has gone.
+                if not (done := finished.next_batch(block=False)):
+                    time.sleep(_SECONDS_BETWEEN_LOOKS)
+                    continue
+                # Results that arrived beside an error are handed over first, so that the caller can keep them.
+                yield from client.gather([future for future in done if future.status != "error"])
+                for future in done:
+                    if future.status == "error":
+                        future.result()
+                flying.difference_update(done)
     finally:
         if client.status == "running":
             with suppress(OSError):
                 client.cancel(list(flying))
-                client.unpublish_dataset(name)
+                # A frozen scheduler must not hold up Ctrl-C.
+                client.unpublish_dataset(name, callback_timeout=SECONDS_TO_CONNECT)
 
 
 def _call(name: str, item: bytes, release: str, alone: bool) -> Any:
@@ -196,4 +236,7 @@ def _fetch(name: str, release: str) -> Callable[[Any], Any]:
 
     if (here := version("galaxy-fusion")) != release:
         raise FusionError(f"A worker has galaxy-fusion {here}, and this machine {release}. Install the same on both.")
-    return pickle.loads(get_client().get_dataset(name))
+    # A scheduler that was started again at the same address has forgotten it.
+    if (pickled := get_client().get_dataset(name, default=None)) is None:
+        raise FusionError(_LOST)
+    return pickle.loads(pickled)

@@ -1,10 +1,18 @@
+import json
+import logging
 import os
 import signal
 import socket
+import subprocess
+import sys
+import threading
 import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import fusion
@@ -21,6 +29,35 @@ from fusion.features.store import Features
 def nothing_here(monkeypatch):
     """Fail if this process computes a batch itself."""
     monkeypatch.setattr(mapping, "_run_batch", lambda *_: pytest.fail("a batch was computed locally"))
+
+
+@pytest.fixture
+def doomed(tmp_path):
+    """The address of a scheduler that a test may lose, a function that kills it, and one that starts a worker."""
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            private = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+            command = sys.executable, "-m", "dask", *arguments, *private, "--scheduler-file", "scheduler.json"
+            process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        def kill():
+            process.kill()
+            wait_until(lambda: sharing._client.get().status != "running")
+
+        process, file = start("scheduler", "--port", "0"), tmp_path / "scheduler.json"
+        wait_until(lambda: file.exists() and file.read_text().endswith("}"))
+        worker = "worker", "--nthreads", "1", "--no-nanny", "--local-directory", "."
+        yield json.loads(file.read_text())["address"], kill, lambda: start(*worker)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def assert_same_embeddings(folder, other):
@@ -40,14 +77,30 @@ def test_both_workers_take_part_and_every_item_comes_back_once(scheduler):
     assert len(set(processes) - {os.getpid()}) == 2
 
 
-def test_extraction_and_morphometry_equal_the_local_ones(
+def test_extraction_morphometry_and_the_whole_job_equal_the_local_ones(
     scheduler, finished, survey, backbone, command, tmp_path, nothing_here
 ):
-    assert command("extract-features", survey[0], "--backbone", backbone, "--scheduler", scheduler)[0] == 0
-    assert command("morphometry", survey[0], "--scheduler", scheduler)[0] == 0
+    # Relative paths mean nothing in the workers' folder.
+    source, photometry, backbone = map(os.path.relpath, (*survey, backbone))
+    assert command("extract-features", source, "--backbone", backbone, "--scheduler", scheduler)[0] == 0
+    assert command("morphometry", source, "--scheduler", scheduler)[0] == 0
+    assert command("run", source, "--photometry", photometry, "--backbone", backbone, "--scheduler", scheduler)[0] == 0
     assert_same_embeddings(tmp_path / "fusion-run", finished)
-    tables = (pd.read_parquet(each / "morphometry.parquet") for each in (tmp_path / "fusion-run", finished))
-    pd.testing.assert_frame_equal(*tables, check_exact=True)
+    for name in ("morphometry.parquet", "uncertainty.parquet"):
+        tables = (pd.read_parquet(each / name) for each in (tmp_path / "fusion-run", finished))
+        pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+def test_votes_for_an_hdf5_file_equal_the_local_ones(scheduler, command, tmp_path, monkeypatch, request):
+    monkeypatch.setattr("fusion.study.report.write_report", lambda *_: None)
+    file, _ = simulate_hdf5(tmp_path / "g.h5", 60, size=64)
+    tiny = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "max_epochs": 1}
+    fusion.run_study(file, None, "study", augmentations=["none"], fractions=[1], **tiny)
+    arguments = "predict-votes", "g.h5", "--cell", "study/study/cells/none-100-seed0"
+    assert command(*arguments, "-w", "here", "--out", "here.parquet")[0] == 0
+    request.getfixturevalue("nothing_here")
+    assert command(*arguments, "-w", "shared", "--out", "shared.parquet", "--scheduler", scheduler)[0] == 0
+    pd.testing.assert_frame_equal(pd.read_parquet("shared.parquet"), pd.read_parquet("here.parquet"), check_exact=True)
 
 
 def test_prediction_through_a_client_equals_the_local_one(cluster, job, survey, tmp_path, request):
@@ -130,3 +183,123 @@ def test_an_address_where_no_scheduler_listens_is_named(command, survey, monkeyp
         address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
         status, _, err = command("morphometry", survey[0], "--scheduler", address)
     assert (status, f"No Dask scheduler answers at {address}" in err) == (1, True)
+
+
+def test_a_scheduler_lost_in_mid_run_is_one_message_and_the_run_resumes(doomed, scheduler, tmp_path, caplog, request):
+    address, kill, start_worker = doomed
+    start_worker()
+    galaxies, kept = [Galaxy(str(number), tmp_path / str(number)) for number in range(100)], []
+    for galaxy in galaxies:
+        galaxy.path.write_text(galaxy.id)
+    task = mapping.Task("Reading", "read", lambda galaxy: galaxy.path.read_bytes(), batch_size=1)
+    log = logging.getLogger("distributed.client")
+    log.addHandler(caplog.handler)
+    request.addfinalizer(lambda: log.removeHandler(caplog.handler))
+
+    def keep_and_kill(result):
+        kept.append(result)
+        kill()
+
+    with pytest.raises(FusionError, match="The cluster was lost"), on_cluster(address):
+        mapping.map_galaxies(galaxies, replace(task, keep=keep_and_kill), tmp_path / "cache")
+    assert not [record for record in caplog.records if record.name == log.name and record.exc_info]
+    with on_cluster(scheduler):
+        resumed = mapping.map_galaxies(galaxies, task, tmp_path / "cache")
+    assert 0 < len(kept) == 100 - resumed.computed
+    assert resumed.results == {galaxy.id: galaxy.id.encode() for galaxy in galaxies}
+
+
+def test_a_scheduler_lost_between_steps_is_named_by_the_next(doomed):
+    address, kill, _ = doomed
+    with on_cluster(address):
+        # A client first tries to reconnect, and then closes.
+        for lose in (kill, sharing._client.get().close):
+            lose()
+            for step in (sharing.slots, lambda: list(run_all(abs, [1]))):
+                with pytest.raises(FusionError, match="The cluster was lost"):
+                    step()
+
+
+def test_a_scheduler_that_forgot_the_work_counts_as_lost(cluster, monkeypatch):
+    monkeypatch.setattr(cluster[0], "publish_dataset", lambda *_, **__: None)
+    with on_cluster(cluster[0]), pytest.raises(FusionError, match="The cluster was lost"):
+        list(run_all(abs, [1]))
+
+
+def test_ctrl_c_takes_the_waiting_tasks_off_the_cluster(cluster, tmp_path):
+    client, _ = cluster
+
+    def all_but_the_first_wait(_):
+        with suppress(FileExistsError):
+            return (tmp_path / "first").mkdir()
+        while not (tmp_path / "go").exists():
+            time.sleep(0.02)
+
+    try:
+        with on_cluster(client):
+            results = run_all(all_but_the_first_wait, range(100))
+            next(results)
+            with pytest.raises(KeyboardInterrupt):
+                results.throw(KeyboardInterrupt)
+        assert client.list_datasets() == ()
+        wait_until(lambda: not any(client.processing().values()))
+    finally:
+        (tmp_path / "go").touch()
+
+
+def test_ctrl_c_does_not_wait_for_a_frozen_scheduler(doomed, monkeypatch):
+    with on_cluster(doomed[0]):
+        process = sharing._client.get().run_on_scheduler(os.getpid)
+        thaw = threading.Timer(60, os.kill, (process, signal.SIGCONT))
+
+        def freeze_and_interrupt(_):
+            os.kill(process, signal.SIGSTOP)
+            thaw.start()
+            raise KeyboardInterrupt
+
+        monkeypatch.setattr(sharing, "note", freeze_and_interrupt)
+        monkeypatch.setattr(sharing, "SECONDS_TO_CONNECT", 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            list(run_all(abs, [1]))
+    frozen = psutil.Process(process).status() == psutil.STATUS_STOPPED
+    thaw.cancel()
+    assert frozen
+
+
+def test_a_task_that_kills_its_workers_ends_the_run(doomed):
+    address, _, start_worker = doomed
+    start_worker()
+    with on_cluster(address):
+        # One death, in place of four.
+        sharing._client.get().run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
+        with pytest.raises(FusionError, match="workers died on one task"):
+            list(run_all(os._exit, [1]))
+
+
+def test_a_run_that_loses_its_last_worker_says_so_and_goes_on_with_the_next(doomed, tmp_path, monkeypatch):
+    address, _, start_worker = doomed
+    start_worker()
+    notes = []
+
+    def die_once(item):
+        with suppress(FileExistsError):
+            (tmp_path / "died").mkdir()
+            os._exit(1)
+        return item
+
+    def answer(message):
+        notes.append(message)
+        start_worker()
+
+    monkeypatch.setattr(sharing, "note", answer)
+    monkeypatch.setattr(sharing, "_SECONDS_BETWEEN_COUNTS", 0.05)
+    with on_cluster(address):
+        sharing._client.get().wait_for_workers(1, timeout=120)
+        # Without the note no worker would come, so this ends the wait.
+        limit = threading.Timer(120, start_worker)
+        limit.start()
+        try:
+            assert list(run_all(die_once, [7])) == [7]
+        finally:
+            limit.cancel()
+    assert notes == ["The cluster has no workers. Waiting for some."]
