@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from fusion.features.plates import cut_frame
 from fusion.features.precision import best_device, hardware
 from fusion.features.readout import ReadOut
 from fusion.study.design import Design
-from fusion.study.network import build_network
+from fusion.study.network import build_network, grey_readout
 from fusion.study.settings import Cell, StudySettings
 
 HEAD, PREDICTIONS = "head.safetensors", "test.parquet"
@@ -88,8 +88,7 @@ class Trainer:
 
     def readout(self, cell: Cell) -> ReadOut:
         """Return how a cell sees a galaxy once trained: centred, and at its mean zoom in training."""
-        zoom = cell.configuration.usual_zoom(self.settings.zoom)
-        return ReadOut("cls", self.settings.image_size, self.settings.field, grey=True, zoom=zoom)
+        return grey_readout(self.settings, cell.configuration.usual_zoom(self.settings.zoom))
 
     def examples(self, cell: Cell, part: str) -> loop.Examples:
         """Return a part's galaxies. Only the training part is cut to the cell's fraction, and augmented."""
@@ -150,7 +149,9 @@ class Trainer:
     def _store(self, cell: Cell, model: Any, how: loop.LoopSettings, folder: Path, **training: Any) -> None:
         encoder, head = model
         test = self.examples(cell, "test")
-        fractions, _ = vote_fractions(head.sample(loop.outputs(encoder, test, how), PASSES), self.schema)
+        # In fp32, as `predict_votes` runs it, whatever it was trained in.
+        embeddings = loop.outputs(encoder, test, replace(how, precision="fp32"))
+        fractions, _ = vote_fractions(head.sample(embeddings, PASSES), self.schema)
         folder.mkdir()
         predicted = pd.DataFrame(fractions, self.design.parts.index[test.rows], self.schema.columns)
         write_parquet(predicted.rename_axis("id").reset_index(), folder / PREDICTIONS, {})

@@ -5,7 +5,7 @@ import tempfile
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +28,11 @@ from fusion.data.workdir import Workdir, open_workdir
 from fusion.features.backbone import Backbone, open_backbone
 from fusion.features.pixel_cache import PixelCache
 from fusion.features.plates import grey_plate
-from fusion.features.readout import ReadOut
 from fusion.study import scoring
 from fusion.study.cells import Trainer, cell_folder, is_finished, provenance_file, read_cell
 from fusion.study.cost import estimate_cost
 from fusion.study.design import Design
-from fusion.study.network import build_network, network_config
+from fusion.study.network import build_network, grey_readout, network_config
 from fusion.study.settings import Cell, Grid, StudySettings
 
 RESULTS, RECORD, FUSION_SPLIT = "results.zarr", "study.json", "fusion-split.csv"
@@ -83,7 +82,9 @@ def run_study(
     require_range("max epochs", max_epochs, 1, 100_000)
     require_range("jobs", jobs, 1, 256)
     start = None if backbone is None else open_backbone(backbone)
-    network_config(settings, start)
+    config = network_config(settings, start)
+    # Refused here, a network that cannot be built costs no reading of images.
+    build_network(config, grey_readout(settings), 1, start)
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
         opened.galaxies()
@@ -92,7 +93,7 @@ def run_study(
         seen = sample.seen_by(start.provenance, folder.cache)["role"] if start else pd.Series()
         design = Design.of(sample, given, settings.split_seed, split, seen)
         least = (1 if given.labels else scoring.MIN_VOTES) if min_votes is None else min_votes
-        job = _Job(folder, sample, given, design, settings, start, max_epochs, least)
+        job = _Job(folder, sample, given, design, settings, config, start, max_epochs, least)
         job.check(grid)
         return job.dry_run(grid) if dry_run else job.run(grid, jobs)
 
@@ -104,6 +105,7 @@ class _Job:
     votes: Votes
     design: Design
     settings: StudySettings
+    config: dict[str, Any]
     start: Backbone | None
     max_epochs: int
     min_votes: int
@@ -133,19 +135,19 @@ class _Job:
             "galaxies": {part: len(self.design.rows(part)) for part in ("train", "val", "test")},
             "without_votes": len(roster) - len(self.votes.counts),
             "failures": roster.loc[roster["failure"] != "", "failure"].to_dict(),
-            "settings": asdict(self.settings)
-            | {"architecture": network_config(self.settings, self.start)["architecture"]},
+            "settings": asdict(self.settings) | {"architecture": self.config["architecture"]},
             "started_from": self.start and self.start.name,
             "max_epochs": self.max_epochs,
             "min_votes": self.min_votes,
             **self.marks,
         }
 
+    @cached_property
     def identity(self) -> dict[str, str]:
-        """Return a hash of each thing that all cells must share to be compared."""
+        """A hash of each thing that all cells must share to be compared."""
         ids = self.design.parts.index
         keys = {galaxy.id: galaxy.image_key for galaxy in self.sample.source.galaxies() if galaxy.id in ids}
-        settings = asdict(self.settings) | {"architecture": network_config(self.settings, self.start)}
+        settings = asdict(self.settings) | {"architecture": self.config}
         return {
             **{name.replace("_", " "): digest(value) for name, value in settings.items()},
             "backbone": digest(self.start and self.start.identity),
@@ -159,13 +161,11 @@ class _Job:
         if not (self.folder / RECORD).exists():
             return []
         stored = read_json(self.folder / RECORD)["identity"]
-        return [name for name, value in self.identity().items() if stored.get(name) != value]
+        return [name for name, value in self.identity.items() if stored.get(name) != value]
 
     def check(self, grid: Grid) -> None:
         """Refuse before any training a grid that could not be trained or scored."""
         self.design.rows("train", grid.fractions[0])
-        readout = ReadOut("cls", self.settings.image_size, self.settings.field, grey=True)
-        build_network(network_config(self.settings, self.start), readout, 1, self.start)
         test = self.design.parts.index[self.design.rows("test")]
         people = self.votes.classifiers[test].to_numpy()
         if not scoring.counted(self.votes.counts.loc[test].to_numpy(), people, self.votes.schema, self.min_votes).any():
@@ -179,7 +179,7 @@ class _Job:
         return Trainer(
             self.folder.absolute(),
             self.settings,
-            network_config(self.settings, self.start),
+            self.config,
             self.start,
             self.votes.schema,
             self.design,
@@ -193,8 +193,8 @@ class _Job:
 
     def earlier(self) -> Path | None:
         """Return the folder of this same study, if another has taken its place."""
-        records, identity = sorted((self.workdir / EARLIER).glob(f"study-*/{STUDY}/{RECORD}")), self.identity()
-        return next((record.parent for record in records if read_json(record)["identity"] == identity), None)
+        records = sorted((self.workdir / EARLIER).glob(f"study-*/{STUDY}/{RECORD}"))
+        return next((record.parent for record in records if read_json(record)["identity"] == self.identity), None)
 
     def waiting(self, grid: Grid, folder: Path | None) -> list[Cell]:
         return [cell for cell in grid.cells if not (folder and is_finished(folder, cell, self.max_epochs))]
@@ -218,7 +218,7 @@ class _Job:
         if not self.folder.exists() and (earlier := self.earlier()):
             move_away({earlier: self.folder}, f"This study goes on from {earlier}.")
         with together():
-            write_json({"identity": self.identity(), **self.about()}, self.folder / RECORD)
+            write_json({"identity": self.identity, **self.about()}, self.folder / RECORD)
             write_split(self.design.parts, self.folder / SPLIT)
             write_split(self.design.for_fusion(self.sample.groups), self.folder / FUSION_SPLIT)
         if waiting := self.waiting(grid, self.folder):

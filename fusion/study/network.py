@@ -33,6 +33,11 @@ def network_config(settings: StudySettings, start: Backbone | None) -> dict[str,
     return {"architecture": name, "model_args": arguments, "mean": [0.449], "std": [0.226], **scaling}
 
 
+def grey_readout(settings: StudySettings, zoom: float = 1.0) -> ReadOut:
+    """Return how a study's network sees a galaxy."""
+    return ReadOut("cls", settings.image_size, settings.field, grey=True, zoom=zoom)
+
+
 def build_network(config: dict[str, Any], readout: ReadOut, answers: int, start: Backbone | None) -> nn.Sequential:
     """Return the encoder and the head, with random weights or those of ``start``."""
     try:

@@ -9,7 +9,6 @@ import fusion
 from fusion.features import loop
 from fusion.features.backbone import open_backbone
 from fusion.features.plates import cut_frame
-from fusion.features.precision import best_device
 
 TINY = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "learning_rate": 3e-3}
 GRID = {"augmentations": ["none", "original"], "fractions": [0.25, 0.5, 1], "max_epochs": 4, **TINY}
@@ -155,9 +154,7 @@ def test_a_cell_predicts_as_it_was_scored(study, run, survey, command):
     assert (status, "120 of them shaped this cell" in out) == (0, True)
     table, scored = pd.read_csv("v.csv").set_index("id"), predictions(study.folder)
     assert set(table.index[~table["in_training"]]) == set(scored.index)
-    # A cell is scored in the precision that it trained in, and predicts in fp32.
-    rounding = 0.02 if loop.training_precision(best_device()) == "bf16" else 1e-4
-    np.testing.assert_allclose(table.loc[scored.index, scored.columns + "_fraction"], scored, atol=rounding)
+    np.testing.assert_allclose(table.loc[scored.index, scored.columns + "_fraction"], scored, atol=1e-4)
     np.testing.assert_allclose(table["disk-edge-on_asked"], table["smooth-or-featured_featured-or-disk_fraction"], 1e-5)
 
 
