@@ -45,8 +45,12 @@ def test_the_table_is_the_test_part_and_follows_from_the_passes(finished):
     assert set(table["id"]) == set(split.query("split == 'test'")["id"])
     with xr.open_zarr(finished / "uncertainty.zarr") as passes:
         assert passes["probability"].sizes == {"galaxy": 23, "pass": 30, "class": 5}
-        mean = passes["probability"].sel({"galaxy": list(table["id"]), "class": "merger"}).mean("pass")
-        np.testing.assert_allclose(mean, table["p_merger"], atol=1e-6)
+        each = passes["probability"].sel(galaxy=list(table["id"])).astype(float).load()
+    np.testing.assert_allclose(each.sel({"class": "merger"}).mean("pass"), table["p_merger"], atol=1e-6)
+    disagreement = entropy(each.mean("pass"), axis=1) - entropy(each, axis=2).mean(axis=1)
+    np.testing.assert_allclose(table["mutual_information"], disagreement, atol=1e-6)
+    # Dropout moves every galaxy, even one so sure that stray labels are all its doubt and its information rounds to 0.
+    assert (np.ptp(each.values, axis=1).max(axis=1) > 0).all()
     assert table["mutual_information"].between(0, table["entropy"]).all()
     assert table["mutual_information"].max() > 0.01
 
@@ -60,9 +64,10 @@ def test_the_same_seed_repeats_and_more_coverage_widens_sets(job):
 
 def test_wrong_labels_are_singled_out_and_unlabelled_galaxies_ranked(own_survey, tmp_path):
     table, rng = pd.read_csv(own_survey), np.random.default_rng(0)
-    embeddings = np.eye(5)[pd.factorize(table["label"])[0]]
-    embeddings[140:143] = 0.5 * (embeddings[140:143] + embeddings[141:144])
-    np.save(tmp_path / "mine.npy", embeddings + rng.normal(0, 0.1, (150, 5)))
+    pure = np.eye(5)[pd.factorize(table["label"])[0]]
+    embeddings = pure + rng.normal(0, 0.1, (150, 5))
+    embeddings[140:143] = 0.5 * (pure[140:143] + pure[141:144])
+    np.save(tmp_path / "mine.npy", embeddings)
     table.loc[1, "label"] = "merger"
     table.loc[130:, "label"] = ""
     table.drop(columns="file").to_csv(own_survey, index=False)
@@ -73,5 +78,5 @@ def test_wrong_labels_are_singled_out_and_unlabelled_galaxies_ranked(own_survey,
     ranked = pd.read_csv(tmp_path / "label-next.csv")
     assert set(ranked["id"]) == set(table["id"][130:])
     assert ranked.query("not unlike_training")["mutual_information"].is_monotonic_decreasing
-    assert set(ranked.nlargest(2, "entropy")["id"]) < set(table["id"][140:143])
+    assert set(ranked.nlargest(3, "entropy")["id"]) == set(table["id"][140:143])
     assert len(fusion.predict(own_survey, tmp_path, features=tmp_path / "mine.npy")) == 150
