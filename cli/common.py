@@ -98,7 +98,7 @@ def named_source(source: Path, column: list[str] | None, workdir: Path) -> "Path
     from fusion.data.sources import open_source
     from fusion.data.workdir import Workdir
 
-    names = Workdir(workdir).column_names(source) | column_names(column)
+    names = Workdir(workdir).column_names(source, column_names(column))
     return open_source(source, names) if names else source
 
 

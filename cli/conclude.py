@@ -206,7 +206,7 @@ def predict(
     if sdss:
         # A missing model is found before SkyServer is asked anything.
         SavedModel.open(model or workdir / MODEL)
-        magnitudes = query_sdss(opened, Workdir(workdir).cache if workdir.is_dir() else None)
+        magnitudes = query_sdss(opened, Workdir(workdir).cache_if_made)
     with fusion.on_cluster(scheduler):
         table = fusion.predict(
             opened,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fusion.data.errors import GalaxyError
 from fusion.data.hdf5 import read_row, slab_rows
-from fusion.data.stores import file_digest
+from fusion.data.stores import digest, file_digest
 
 MAX_FILE_BYTES = 2**31
 
@@ -37,9 +37,14 @@ class Galaxy:
     array: NDArray[Any] | None = field(default=None, compare=False, repr=False)
 
     @property
+    def companions(self) -> tuple[Path | None, ...]:
+        """The weight map, mask, segmentation map and PSF."""
+        return self.weight, self.mask, self.segmap, self.psf
+
+    @property
     def files(self) -> list[Path]:
         """The image's file and its companions."""
-        return [path for path in (self.path, self.weight, self.mask, self.segmap, self.psf) if path]
+        return [path for path in (self.path, *self.companions) if path]
 
     def stored_array(self) -> NDArray[Any] | None:
         """Return the pixels if they need no decoding, as in memory or in HDF5."""
@@ -54,6 +59,11 @@ class Galaxy:
         if self.path is None:
             raise GalaxyError("the catalogue names no image file")
         return content_key(self.path)
+
+    @property
+    def whole_key(self) -> str:
+        """A hash of the image, the position and the companions' content. Raises `GalaxyError` as `image_key` does."""
+        return digest(self.image_key, self.ra, self.dec, [path and content_key(path) for path in self.companions])
 
     @property
     def known_key(self) -> str:

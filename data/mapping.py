@@ -23,17 +23,13 @@ SECONDS_BETWEEN_SAVES = 1.0
 MOST_BATCHES_PER_PARCEL, FEWEST_PARCELS_PER_SLOT = 40, 6
 
 
-def _image_key(galaxy: Galaxy) -> str:
-    return galaxy.image_key
-
-
 @dataclass(frozen=True)
 class Task:
     """What to compute for each galaxy.
 
     ``each`` takes one galaxy and may raise `GalaxyError`; ``together`` turns a batch of its results into bytes,
     and by default takes them to be bytes already. A result is cached under ``recipe``, which must name every
-    setting that shapes it, and ``key``, which must cover every input of the galaxy that ``each`` reads.
+    setting that shapes it, and the galaxy's image; with ``companions``, also its position and its other files.
     With ``parallel="processes"``, or on a cluster, the functions must be picklable. ``keep`` is applied here to each
     result as it arrives, for a task whose results are too large to hold.
     """
@@ -42,7 +38,7 @@ class Task:
     recipe: str
     each: Callable[[Galaxy], Any]
     together: Callable[[list[Any]], Sequence[bytes]] = list
-    key: Callable[[Galaxy], str] = _image_key
+    companions: bool = False
     batch_size: int = 16
     parallel: Literal["threads", "processes"] = "threads"
     keep: Callable[[bytes], Any] = bytes
@@ -72,7 +68,7 @@ def map_galaxies(galaxies: Sequence[Galaxy], task: Task, cache: Path | None, wor
     with open_cache(cache) as store:
         for galaxy in galaxies:
             try:
-                key = f"{recipe}:{task.key(galaxy)}"
+                key = f"{recipe}:{galaxy.whole_key if task.companions else galaxy.image_key}"
             except GalaxyError as error:
                 failures[galaxy.id] = str(error)
             else:
@@ -122,7 +118,7 @@ def _run_parcel(task: Task, parcel: Sequence[Galaxy]) -> dict[str, bytes | Galax
         outcomes |= _run_batch(task, parcel[start : start + task.batch_size])
     # These files were there for its key. One worker without the mount must not pass for some bad galaxies.
     for galaxy in parcel if on_worker() else ():
-        keyed = galaxy.files[:1] if task.key is _image_key else galaxy.files
+        keyed = galaxy.files if task.companions else galaxy.files[:1]
         for path in keyed if isinstance(outcomes[galaxy.id], GalaxyError) and galaxy.known_key else ():
             if not os.access(path, os.R_OK):
                 raise FusionError(

@@ -13,7 +13,7 @@ from fusion.data.errors import FusionError, examples
 from fusion.data.matching import find_twins, load_roster, twin_groups
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
-from fusion.data.sources import Source, open_source
+from fusion.data.sources import Source
 from fusion.data.split_files import read_split, write_split
 from fusion.data.splits import PARTS, SMALLEST_CLASS, SplitSettings, assign_parts, class_codes, require_class_sizes
 from fusion.data.stores import digest, file_digest, read_json, write_json
@@ -138,14 +138,15 @@ def make_split(
 
     The split becomes the work folder's ``split.csv``; with ``out`` it goes to that file and the folder is left alone.
     """
-    settings, opened = SplitSettings(protocol, seed, grouping), open_source(source)
+    settings = SplitSettings(protocol, seed, grouping)
     if out is not None:
+        opened = Workdir(Path(workdir)).open(source)
         out = check_output(out, keep=[opened.path])
         parts = (Sample.of(opened, None) if grouping else Sample.ungrouped(opened)).split(settings)
         write_split(parts, out)
         return parts
     with open_workdir(workdir) as folder:
-        folder.bind(opened)
+        opened = folder.bind(source)
         sample = Sample.of(opened, folder.cache) if grouping else Sample.ungrouped(opened)
         chosen = ChosenSplit(sample.split(settings), settings)
         chosen.store(folder, sample)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +51,11 @@ class Workdir:
     def cache(self) -> Path:
         """Per-galaxy results of every step, by content."""
         return self / layout.CACHE
+
+    @property
+    def cache_if_made(self) -> Path | None:
+        """The cache for a step that needs no work folder. It is safe to share, so that step takes no lock."""
+        return self.cache if self.path.is_dir() else None
 
     def require(self, name: str, command: str) -> Path:
         """Return the path of a file that an earlier step must have written."""
@@ -128,19 +133,21 @@ class Workdir:
                 "same ids. Choose another folder with --workdir."
             )
 
-    def column_names(self, source: str | Path, *, may_have_moved: bool = False) -> dict[str, str]:
-        """Return the columns that were named for a source, if it is this folder's, or may be because that is gone."""
+    def column_names(
+        self, source: str | Path, given: Mapping[str, str], *, may_have_moved: bool = False
+    ) -> dict[str, str]:
+        """Add to the ``given`` columns those named before, if the source is this folder's or may be as that is gone."""
         if not self._record.exists():
-            return {}
+            return dict(given)
         remembered = self._remembered()
         moved = may_have_moved and not remembered.exists() and self._holds_work()
         ours = moved or remembered.resolve() == Path(source).resolve()
-        return read_json(self._record).get("column_names", {}) if ours else {}
+        return {**(read_json(self._record).get("column_names", {}) if ours else {}), **given}
 
     def open(self, source: str | Path | Source, *, may_have_moved: bool = False) -> Source:
         """Open a source with the columns that it names, and any others that were named for it here."""
         path, given = (source.path, source.column_names) if isinstance(source, Source) else (source, {})
-        names = {**self.column_names(path, may_have_moved=may_have_moved), **given}
+        names = self.column_names(path, given, may_have_moved=may_have_moved)
         return open_source(source, None if names == given else names)
 
     def bind(self, source: str | Path | Source) -> Source:
@@ -169,7 +176,7 @@ class Workdir:
                 f"{remembered}, the source of {self.path}, is gone. "
                 "If it moved, run `fusion extract-features` on its new place; nothing is computed twice."
             )
-        opened = self.open(remembered)
+        opened = open_source(remembered, read_json(self._record).get("column_names"))
         fill_keys(opened.cutouts, self.cache)
         return opened
 

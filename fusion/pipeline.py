@@ -117,7 +117,7 @@ def run(
         )
         stored = read_parquet(folder / MORPHOMETRY)[1]["settings"] if (folder / MORPHOMETRY).exists() else {}
         settings = MorphometrySettings(**stored)
-        companions = [path for each in galaxies for path in (each.weight, each.mask, each.segmap, each.psf) if path]
+        companions = [path for each in galaxies for path in each.companions if path]
         step(
             "morphometry",
             (images, opened.table_digest("ra", "dec"), [path.is_file() and file_digest(path) for path in companions]),

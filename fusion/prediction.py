@@ -78,9 +78,7 @@ def predict(
     opened = folder.open(source) if isinstance(source, str | Path | Source) else in_memory(source, catalogue)
     if out is not None:
         out = check_output(out, keep=[opened.path, *([Path(photometry)] if isinstance(photometry, str | Path) else [])])
-    shares = class_frequencies(frequencies, classes)
-    # The cache is safe to share with other commands, so the work folder is not locked.
-    cache = folder.cache if folder.path.is_dir() else None
+    shares, cache = class_frequencies(frequencies, classes), folder.cache_if_made
 
     ids = opened.table.index
     tables = {"colours": _colours(opened, photometry, about.get("colours"))}

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fusion.data import layout
 from fusion.data.errors import FusionError
-from fusion.data.galaxy import Galaxy, content_key
+from fusion.data.galaxy import Galaxy
 from fusion.data.mapping import Task, map_galaxies
 from fusion.data.sources import Source
 from fusion.data.stores import digest, file_digest, write_parquet
@@ -95,7 +95,7 @@ def measure_galaxies(
         "Measuring morphometry",
         digest("morphometry", engine, asdict(settings)),
         partial(_measure_one, settings=settings),
-        key=_inputs_key,
+        companions=True,
         batch_size=2 if settings.extended else max(2, 32 // (1 + settings.resamples)),
         parallel="processes",
     )
@@ -125,11 +125,6 @@ def measure_galaxies(
     table.insert(0, "id", [galaxy.id for galaxy in galaxies])
     table = table.fillna({name: str(Flag.FAILED) for name in table if name.endswith("_flag")})
     return MorphometryTable(table, kind, mapped.computed)
-
-
-def _inputs_key(galaxy: Galaxy) -> str:
-    files = (galaxy.weight, galaxy.mask, galaxy.segmap, galaxy.psf)
-    return digest(galaxy.image_key, galaxy.ra, galaxy.dec, [path and content_key(path) for path in files])
 
 
 def _measure_one(galaxy: Galaxy, settings: MorphometrySettings) -> bytes:

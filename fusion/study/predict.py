@@ -61,7 +61,7 @@ def predict_votes(
         state = load_file(trained.folder / HEAD)
         head = VoteHead(state["weight"].shape[1], len(schema.columns))
         head.load_state_dict(state)
-    cache = folder.cache if folder.path.is_dir() else None
+    cache = folder.cache_if_made
     done = Embedder(trained, trained.read_with(None), "fp32", 1, False, cache)(opened.galaxies(), opened.path)
     blocks = torch.from_numpy(done.embeddings).split(max(1, 2**16 // passes))
     fractions, errors = np.concatenate([vote_fractions(head.sample(rows, passes), schema) for rows in blocks], axis=1)

@@ -161,6 +161,9 @@ def test_named_columns_give_the_same_job_and_are_remembered(command, job, survey
     assert command("run", own_survey, *column, *photometry, "--backbone", backbone, "-w", job)[0] == 0
     pd.testing.assert_frame_equal(pd.read_parquet(job / "colours.parquet"), before)
     assert command("split", own_survey, "-w", job)[0] == 0
+    parts = pd.read_csv(job / "split.csv", index_col="id")["split"].to_dict()
+    assert fusion.make_split(own_survey, job).to_dict() == parts
+    assert fusion.make_split(own_survey, job, out="parts.csv").to_dict() == parts
     assert command("predict", own_survey, *photometry, "--out", "out.parquet", "-w", job)[0] == 0
     np.testing.assert_equal(pd.read_parquet("out.parquet")["abs_mag_r"].to_numpy(), before["abs_mag_r"].to_numpy())
     assert "one of the inputs" in command("predict", own_survey, *photometry, "--out", "p.csv", "-w", job)[2]
