@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,11 @@ from fusion.data.errors import FusionError, examples, require_choice, require_ra
 from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
 from fusion.data.sources import Source
 from fusion.data.stores import read_parquet, write_parquet
-from fusion.data.tables import read_table
+from fusion.data.tables import as_frame, read_table
 from fusion.data.workdir import open_workdir
+
+if TYPE_CHECKING:
+    from astropy.table import Table
 
 COLOURS = ("g_r", "u_r", "abs_mag_r")
 MATCH_RADIUS_ARCSEC = 2.0
@@ -67,10 +71,10 @@ def _plausible(values: FloatArray, name: str) -> FloatArray:
 
 
 def read_photometry(
-    photometry: str | Path | pd.DataFrame, column_names: Mapping[str, str] | None = None
+    photometry: "str | Path | pd.DataFrame | Table", column_names: Mapping[str, str] | None = None
 ) -> pd.DataFrame:
     """Return a table of photometry that remembers the columns named for any of `ROLES`, as in ``{"r": "MAG_R"}``."""
-    table = photometry if isinstance(photometry, pd.DataFrame) else read_table(photometry)
+    table = read_table(photometry) if isinstance(photometry, str | PathLike) else as_frame(photometry)
     return columns.with_names(table, column_names, ROLES, "--photometry-column")
 
 
@@ -149,7 +153,7 @@ def _check_matching(match: str, radius_arcsec: float) -> None:
 
 def match_colours(
     source: Source,
-    photometry: str | Path | pd.DataFrame,
+    photometry: "str | Path | pd.DataFrame | Table",
     *,
     match: str = "auto",
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
@@ -211,7 +215,7 @@ def catalogue_digest(source: Source) -> str:
 
 def add_colours(
     source: str | Path | Source,
-    photometry: str | Path | pd.DataFrame | None = None,
+    photometry: "str | Path | pd.DataFrame | Table | None" = None,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     match: str = "auto",

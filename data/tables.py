@@ -7,19 +7,24 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fusion.data.atomic import atomic_path
+from fusion.data.columns import RA_NAMES, find_column
 from fusion.data.errors import FusionError, examples
 from fusion.data.limits import UNPACKING_ERRORS, check_table, check_unpacked
 from fusion.data.stores import write_parquet
+
+if TYPE_CHECKING:
+    from astropy.table import Table
 
 ASTROPY_FORMATS = {".fits": "fits", ".fit": "fits", ".ecsv": "ascii.ecsv", ".vot": "votable", ".xml": "votable"}
 ASTROPY_FORMATS[".votable"] = "votable"
@@ -67,6 +72,49 @@ def read_table(path: str | Path) -> pd.DataFrame:
     return table
 
 
+def as_frame(table: "pd.DataFrame | Table") -> pd.DataFrame:
+    """Return a DataFrame or an astropy Table as `read_table` would return its file. The table given is not changed.
+
+    Rows are numbered from 0, and a named index counts as columns. A SkyCoord becomes ICRS ``ra`` and ``dec``.
+    """
+    if isinstance(table, pd.DataFrame):
+        index_is_data = any(name is not None and name not in table for name in table.index.names)
+        return table.reset_index(drop=not index_is_data)
+    from astropy.table import Table
+
+    if not isinstance(table, Table):
+        raise FusionError(f"a table must be a pandas DataFrame or an astropy Table; got {type(table).__name__}.")
+    plain = Table(dict(_plain_columns(table)), copy=False)
+    plain.convert_bytestring_to_unicode()
+    frame = plain.to_pandas(index=False)
+    frame.attrs["units"] = {name: str(column.unit) for name, column in plain.columns.items() if column.unit}
+    return frame
+
+
+def _plain_columns(table: "Table") -> Iterator[tuple[str, Any]]:
+    """Yield by name an astropy table's columns, as ones with a single number or text a row."""
+    from astropy.coordinates import SkyCoord
+    from astropy.time import TimeBase
+
+    coordinates = [name for name, column in table.columns.items() if isinstance(column, SkyCoord)]
+    placed = len(coordinates) > 1 or find_column(pd.DataFrame(columns=table.colnames), RA_NAMES)
+    for name, column in table.columns.items():
+        if name in coordinates:
+            prefix = f"{name}." if placed else ""
+            parts = {f"{prefix}ra": column.icrs.ra.to("deg"), f"{prefix}dec": column.icrs.dec.to("deg")}
+        elif isinstance(column, TimeBase):
+            parts = {name: column.value}
+        elif column.ndim == 2 and column.shape[1] <= WIDEST_VECTOR:
+            # SDSS keeps its five bands in one column, which becomes MODELMAG_0 to MODELMAG_4.
+            parts = {f"{name}_{place}": column[:, place] for place in range(column.shape[1])}
+        else:
+            parts = {name: column}
+        for new, part in parts.items():
+            flat = isinstance(part, np.ndarray) and part.ndim == 1 and not part.dtype.names
+            if flat and (new == name or new not in table.columns):
+                yield new, part
+
+
 def _open(path: Path, mode: str, encoding: str | None = None) -> IO[Any]:
     opener: Callable[..., Any] = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, mode, encoding=encoding)
@@ -80,9 +128,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         about = pq.read_metadata(stream)
         stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
         check_table(path, about.num_rows, about.num_columns, max(stored, 8 * about.num_rows * about.num_columns))
-        table = pd.read_parquet(stream, dtype_backend="numpy_nullable")
-    index_is_data = any(name is not None and name not in table for name in table.index.names)
-    table = table.reset_index(drop=not index_is_data)
+        table = as_frame(pd.read_parquet(stream, dtype_backend="numpy_nullable"))
     table.attrs = {}
     for name in table.select_dtypes(include="object", exclude="string"):
         # Tables converted from FITS keep their text as bytes.
@@ -109,18 +155,7 @@ def _read_astropy(path: Path, table_format: str) -> pd.DataFrame:
             with _open(path, "rb") as stream:
                 declared = re.findall(rb"nrows\s*=\s*[\"'](\d+)", stream.read(LONGEST_LINE))
             check_table(path, max(map(int, declared), default=0))
-        found = Table.read(path, format=table_format, **options)
-    found.convert_bytestring_to_unicode()
-    for name in found.colnames:
-        # SDSS keeps its five bands in one column, which becomes MODELMAG_0 to MODELMAG_4.
-        if found[name].ndim == 2 and found[name].shape[1] <= WIDEST_VECTOR:
-            for place in range(found[name].shape[1]):
-                if f"{name}_{place}" not in found.colnames:
-                    found[f"{name}_{place}"] = found[name][:, place]
-    names = [name for name in found.colnames if found[name].ndim == 1]
-    table = found[names].to_pandas(index=False)
-    table.attrs["units"] = {name: str(found[name].unit) for name in names if getattr(found[name], "unit", None)}
-    return table
+        return as_frame(Table.read(path, format=table_format, **options))
 
 
 def _read_text(path: Path) -> pd.DataFrame:

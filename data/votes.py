@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -16,7 +17,7 @@ from fusion.data.labels import LABEL_NAMES, read_labels
 from fusion.data.matching import SAME_GALAXY_ARCSEC, directions
 from fusion.data.schemas import BUILT_IN, MAX_ANSWERS, Question, Schema, read_schema
 from fusion.data.sources import FILE_NAMES, Source
-from fusion.data.tables import read_table
+from fusion.data.tables import as_frame, read_table
 
 # In Galaxy Zoo 2, total_votes counts answers to all questions, and so is not among these.
 CLASSIFIER_NAMES = ("total_classifications", "classifiers", "n_classifiers", "volunteers")
@@ -58,7 +59,7 @@ def read_votes(
         if schema:
             raise FusionError(f"--schema {schema} describes a table of votes. Give that with --votes.")
         return _from_labels(source.table["label"], source.path)
-    table = votes.reset_index(drop=votes.index.name is None) if isinstance(votes, pd.DataFrame) else read_table(votes)
+    table = read_table(votes) if isinstance(votes, str | PathLike) else as_frame(votes)
     trees = [read_schema(name) for name in ([schema] if schema else BUILT_IN)]
     tree, found = max(((tree, _answer_columns(table, tree)) for tree in trees), key=lambda pair: len(pair[1]))
     label_column = columns.find_column(table, LABEL_NAMES)

@@ -108,3 +108,8 @@ def test_bands_that_share_a_fits_column_can_be_named(tmp_path):
     np.testing.assert_allclose(
         match_colours(in_memory(CATALOGUE), table).table.loc[0, ["g_r", "u_r"]].tolist(), [0.8, 2.5]
     )
+
+
+def test_an_astropy_table_serves_as_photometry():
+    table = Table({"id": [b"a"], "g": [17.8], "r": [17.0]})
+    assert match_colours(in_memory(CATALOGUE), table).table["g_r"][0] == pytest.approx(0.8)

@@ -3,13 +3,15 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
-from astropy.table import MaskedColumn, Table
+from astropy.coordinates import SkyCoord
+from astropy.table import MaskedColumn, QTable, Table
+from astropy.time import Time
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fusion.data import columns
 from fusion.data.errors import FusionError
-from fusion.data.tables import read_table, write_table
+from fusion.data.tables import as_frame, read_table, write_table
 
 CLEAN = "id,label,ra,dec\n1237649918432116905,Round Smooth,10.5,-1.25\n007,Edge-on,359.75,45.5\n"
 SAVED = {
@@ -181,3 +183,25 @@ def test_half_a_file_is_refused(name, tmp_path):
     (tmp_path / name).write_bytes(content[: len(content) // 2])
     with pytest.raises(FusionError, match=f"{name}: cannot be read"):
         read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["t.ecsv", "t.fits", None])
+def test_a_skycoord_gives_icrs_positions_and_a_time_does_no_harm(name, tmp_path):
+    where = SkyCoord([10, 200], [-5, 60], unit="deg").galactic
+    table = Table({"id": ["a", "b"], "coord": where, "seen": Time([50000, 50001], format="mjd")})
+    if name:
+        table.write(tmp_path / name)
+    frame = read_table(tmp_path / name) if name else as_frame(table)
+    np.testing.assert_allclose(columns.positions(frame), [[10, 200], [-5, 60]])
+
+
+@pytest.mark.parametrize("kind", [Table, QTable])
+def test_a_table_in_memory_keeps_its_masks_and_units_and_is_not_changed(kind):
+    ra = MaskedColumn([np.pi, 1], mask=[0, 1], unit="rad")
+    table = kind({"id": [b"a", b"b"], "ra": ra, "dec": [1.0, 2.0], "mag": [[1, 2], [3, 4]]})
+    frame = as_frame(table)
+    assert (list(frame["id"]), list(frame["mag_1"])) == (["a", "b"], [2, 4])
+    np.testing.assert_allclose(columns.positions(frame), [[180, np.nan], [1, np.nan]])
+    assert (table.colnames, table["id"].dtype.kind) == (["id", "ra", "dec", "mag"], "S")
+    with pytest.raises(FusionError, match="DataFrame or an astropy Table; got dict"):
+        as_frame({"id": [1]})
