@@ -1,6 +1,7 @@
 """Read the image in a FITS file: any extension, cubes, gzip and tile compression."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,9 +12,16 @@ import numpy as np
 
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.limits import UNPACKING_ERRORS, check_size, check_unpacked
+from fusion.data.limits import check_size, check_unpacked
 
 SCIENCE_NAMES = ("SCI", "IMAGE", "SCIENCE")
+PREFIX_POWERS = {"": 0, "m": -3, "milli": -3, "u": -6, "micro": -6, "n": -9, "nano": -9}
+# Case counts only in the prefix m, since MJy is a megajansky.
+FLUX_UNIT = re.compile(
+    r"(?P<prefix>(?-i:m)|milli|u|micro|n|nano|)[ -]?((?P<jansky>jy|janskys?)|mgy|maggy|maggies)( ?(/|per) ?pix(el)?)?",
+    re.IGNORECASE,
+)
+JANSKYS_IN_MAGGY = 3631
 
 
 @contextmanager
@@ -30,7 +38,10 @@ def _open(path: Path) -> Iterator[Any]:
             fits.open(stream, memmap=False) as file,
         ):
             yield file
-    except (OSError, ValueError, TypeError, LookupError, *UNPACKING_ERRORS) as error:
+    except (GalaxyError, MemoryError):
+        raise
+    # Each of astropy's decompressors has errors of its own, some of them private.
+    except Exception as error:
         raise GalaxyError(f"{path}: truncated, damaged or not FITS ({error})") from error
 
 
@@ -71,10 +82,34 @@ def holds_table(path: Path) -> bool:
         return not any(unit.is_image and len(unit.shape) > 1 for unit in file)
 
 
+def _text(header: Any, key: str, default: str = "") -> str:
+    if key not in header:
+        return default
+    # Astropy cannot parse text that was written without quotes until it has mended the card.
+    header.cards[key].verify("silentfix+ignore")
+    return str(header[key] or "").strip()
+
+
 def band_names(header: Any, planes: int) -> tuple[str, ...]:
-    """Return the band of each plane, from BAND0… or BANDS. Three unnamed planes are g, r, z; others stay unnamed."""
-    numbered = tuple(str(header.get(f"BAND{plane}", "")).strip() for plane in range(planes))
-    if all(numbered):
-        return numbered
-    letters = str(header.get("BANDS", "grz")).replace(",", "").replace(" ", "")
+    """Return the band of each plane, from BAND0…, BAND1… or BANDS.
+
+    Three unnamed planes are g, r, z; others stay unnamed.
+    """
+    numbered = tuple(_text(header, f"BAND{number}") for number in range(planes + 2))
+    if all(numbered[:planes]):
+        return numbered[:planes]
+    if all(numbered[1:-1]) and not numbered[-1]:
+        return numbered[1:-1]
+    letters = _text(header, "BANDS", "grz").replace(",", "").replace(" ", "")
     return tuple(letters) if len(letters) == planes else ("",) * planes
+
+
+def nanomaggies_in_unit(header: Any, where: object) -> float:
+    """Return the factor from a cube's BUNIT to nanomaggies, which are assumed if it has none."""
+    unit = _text(header or {}, "BUNIT") or "nanomaggy"
+    if (found := FLUX_UNIT.fullmatch(unit)) is None:
+        raise GalaxyError(
+            f"{where}: the grz cube has BUNIT {unit!r}, and the survey's colours need nanomaggies or janskys a pixel. "
+            "Convert it and set BUNIT, or save one band alone"
+        )
+    return 10.0 ** (9 + PREFIX_POWERS[found["prefix"].lower()]) / (JANSKYS_IN_MAGGY if found["jansky"] else 1)

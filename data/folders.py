@@ -2,18 +2,24 @@
 
 import os
 import re
+from itertools import product
 from pathlib import Path, PureWindowsPath
 
 import pandas as pd
 
 from fusion.data import columns, layout
-from fusion.data.errors import FusionError
+from fusion.data.errors import FusionError, examples
 from fusion.data.images import image_stem
 from fusion.data.split_files import SPELLINGS
 from fusion.data.splits import PARTS
 
-# Folders that are places and not classes: the parts of a split, and Galaxy Zoo DECaLS's archives and strips of sky.
-PLACE = re.compile(rf"(?i:{'|'.join((*PARTS, *SPELLINGS))})|J\d{{3}}|gz_decals_dr5_png_part\d")
+_WORDS = "|".join((*PARTS, *SPELLINGS, "images?", "imgs?"))
+# Folders that are places and not classes: images and the parts of a split, as in images_train or "Test set 2", and
+# Galaxy Zoo DECaLS's archives and strips of sky.
+PLACE = re.compile(
+    rf"(?i:(data[ _-]?)?({_WORDS})([ _-]?({_WORDS}|set|data|rev|\d))*)|J\d{{3}}|gz_decals_dr5_png_part\d"
+)
+UNLABELLED = re.compile("unlabell?ed", re.IGNORECASE)
 
 
 def _may_hold_galaxies(subfolder: Path, above: set[Path]) -> bool:
@@ -38,17 +44,31 @@ def list_folder(folder: Path) -> pd.DataFrame:
         # Python keeps the bytes of such a name as lone surrogates, which no store can hold.
         if re.search(r"[\ud800-\udfff]", str(file)):
             raise FusionError(f"{folder}: the name {os.fsencode(file)!r} is not UTF-8. Rename it.")
-    # A lone subfolder such as images/ is a place too.
-    depth = 0
-    while True:
-        labels = [file.parts[depth] if len(file.parts) > depth + 1 else "" for file in files]
-        found = set(labels) - {""}
-        if not found or (len(found) > 1 and not all(map(PLACE.fullmatch, found))):
-            break
-        depth += 1
-    table = pd.DataFrame({"file": [file.as_posix() for file in files], "label": labels})
+    table = pd.DataFrame({"file": [file.as_posix() for file in files], "label": _labels(files, folder)})
     table.attrs["path"] = str(folder)
     return table
+
+
+def _labels(files: list[Path], folder: Path) -> list[str]:
+    """Return each file's folder at the first level that holds classes, or "" if it has none."""
+    branches = [file.parts[:-1] for file in files]
+    labelled = {branch for branch in set(branches) if not any(map(UNLABELLED.fullmatch, branch))}
+    depth = 0
+    while found := {branch[depth] for branch in labelled if len(branch) > depth}:
+        places = set(filter(PLACE.fullmatch, found))
+        # A lone subfolder is a place, whatever its name.
+        if len(found) > 1 and places != found:
+            # Beside classes, DEV is the de Vaucouleurs profile and no part of a split.
+            if any(place.lower() != "dev" for place in places):
+                raise FusionError(
+                    f"{folder}: folders that are not classes ({examples(sorted(places))}) stand beside others "
+                    f"({examples(sorted(found - places))}), so the labels are unclear. Give the folder that holds the "
+                    "classes, move the others out, or name a folder 'unlabelled' if its galaxies have no class. "
+                    "If all are classes, list the files in a catalogue."
+                )
+            break
+        depth += 1
+    return [branch[depth] if branch in labelled and len(branch) > depth else "" for branch in branches]
 
 
 def named_files(table: pd.DataFrame, column: str | None, folder: Path | None) -> list[Path | None]:
@@ -69,10 +89,15 @@ def _off_drive(names: list[str], folder: Path) -> list[str]:
     Only folders that all the paths share are dropped, so that no galaxy gets another's image of the same name.
     """
     parts = [PureWindowsPath(name).parts for name in names]
-    for depth in range(1, min(map(len, parts))):
-        if len({each[:depth] for each in parts}) > 1:
+    shared = 0
+    for level in zip(*(each[:-1] for each in parts), strict=False):
+        if len({name.lower() for name in level}) > 1:
             break
-        tails = ["/".join(each[depth:]) for each in parts]
+        shared += 1
+    # Windows ignores case, so the shared folders may be spelled several ways, of which one is right here.
+    spellings = dict.fromkeys(each[:shared] for each in parts)
+    for depth, spelling in product(range(1, shared + 1), spellings):
+        tails = ["/".join(spelling[depth:] + each[shared:]) for each in parts]
         if any((folder / tail).exists() for tail in tails):
             return tails
     return names

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,18 @@ from PIL import Image
 from fusion.data import stretch
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import GalaxyError
-from fusion.data.fits import band_names, read_fits
+from fusion.data.fits import band_names, nanomaggies_in_unit, read_fits
 from fusion.data.galaxy import Galaxy
 from fusion.data.limits import MAX_SIDE, MIN_SIDE, check_size
 
-FITS_SUFFIX = r"\.(fits?|fts)(\.gz|\.fz)?|\.fz"
-IMAGE_SUFFIX = re.compile(rf"(\.png|\.jpe?g|{FITS_SUFFIX})$", re.IGNORECASE)
+FITS_SUFFIX = r"\.(fits?|fts)(\.gz|\.bz2|\.fz)?|\.fz"
+# The last five are not decoded, but count as galaxies so that they are listed as failures.
+PICTURE_SUFFIX = r"\.(png|jpe?g|jfif|tiff?|webp|bmp|gif|avif|heic|jp2|jxl|p[gp]m)"
+IMAGE_SUFFIX = re.compile(rf"({PICTURE_SUFFIX}|{FITS_SUFFIX})$", re.IGNORECASE)
 # Pillow would otherwise try every decoder it has, one of which runs Ghostscript.
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
-# Below this, 16 bits hold 8- or 12-bit numbers, and would leave under 16 levels of grey.
-DARKEST_16_BIT = 4096
+# Values that stay below this share of their range are on another scale, as 12 bits in 16 are, and show as black.
+DARKEST_SHARE = 1 / 16
 # Part of every cache key. Raise it when the same file would give other pixels.
 DECODING_VERSION = 1
 
@@ -32,19 +35,21 @@ class Cutout:
 
     If ``linear``, they are floats proportional to flux, in FITS row order, with a name (or "") for each of
     ``bands`` and the FITS ``header`` if there was one. Otherwise they are 8-bit RGB display colours.
+    ``where`` names the image in a message.
     """
 
     pixels: NDArray[Any]
     linear: bool = False
     bands: tuple[str, ...] = ()
     header: Any = None
+    where: object = "the image"
 
     @property
     def stretch(self) -> str:
         """The key in `stretch.STRETCHES` that describes how `rgb` shows these pixels."""
         if not self.linear:
             return "display"
-        return "legacy" if set(self.bands) >= set(stretch.LEGACY_BANDS) else "noise-scaled"
+        return "legacy" if stretch.legacy_planes(self.bands) else "noise-scaled"
 
     def rgb(self) -> ByteArray:
         """Return 8-bit RGB with the first row at the top."""
@@ -53,9 +58,14 @@ class Cutout:
         upright = self.pixels[::-1]
         if self.stretch == "noise-scaled":
             return stretch.noise_scaled_rgb(upright.mean(axis=-1))
-        colours = stretch.legacy_rgb(upright[..., [self.bands.index(band) for band in stretch.LEGACY_BANDS]])
+        zrg = upright[..., stretch.legacy_planes(self.bands)]
+        if (factor := nanomaggies_in_unit(self.header, self.where)) != 1:
+            zrg *= factor
+        colours = stretch.legacy_rgb(zrg)
         if np.median(colours) == 255:
-            raise GalaxyError("the grz cube saturates the survey's stretch: it must be sky-subtracted nanomaggies")
+            raise GalaxyError(
+                f"{self.where}: the grz cube saturates the survey's stretch: it must be sky-subtracted nanomaggies"
+            )
         return colours
 
 
@@ -79,11 +89,11 @@ def read_cutout(galaxy: Galaxy, hdu: int | str | None = None) -> Cutout:
         raise GalaxyError("the catalogue names no image file")
     elif is_fits(galaxy.path):
         pixels, header = read_fits(galaxy.path, hdu)
-        cutout = Cutout(pixels, True, band_names(header, pixels.shape[-1]), header)
+        cutout = Cutout(pixels, True, band_names(header, pixels.shape[-1]), header, where)
     else:
         cutout = Cutout(read_picture(galaxy.path))
-    if _is_blank(cutout):
-        raise GalaxyError(f"{where}: the image is blank")
+    if blank := _blank_part(cutout):
+        raise GalaxyError(f"{where}: {blank} is blank")
     return cutout
 
 
@@ -93,7 +103,7 @@ def read_rgb(galaxy: Galaxy) -> ByteArray:
 
 
 def read_picture(path: Path) -> ByteArray:
-    """Decode a PNG or JPEG file to 8-bit RGB. Transparent pixels are black sky."""
+    """Decode a file in one of `PICTURE_FORMATS` to 8-bit RGB. Transparent pixels are black sky."""
     try:
         with Image.open(path, formats=PICTURE_FORMATS) as picture:
             check_size(path, picture.height, picture.width)
@@ -101,10 +111,16 @@ def read_picture(path: Path) -> ByteArray:
                 raise GalaxyError(f"{path}: its 32-bit pixels are not display colours. Store linear flux as FITS")
             if picture.mode.startswith("I"):
                 return _from_array(np.asarray(picture).astype(np.uint16), path).pixels
+            # Pillow keeps the high byte of 16-bit colour, whose depth shows only in its plan for decoding.
+            deep = re.search(r";16[BLN]", str(picture.tile))
             if picture.has_transparency_data:
                 black = Image.new("RGBA", picture.size, "black")
-                return np.asarray(Image.alpha_composite(black, picture.convert("RGBA")).convert("RGB"))
-            return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+                pixels = np.asarray(Image.alpha_composite(black, picture.convert("RGBA")).convert("RGB"))
+            else:
+                pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+            if deep:
+                _check_brightness(path, 256 * int(pixels.max()) + 255, 65535)
+            return pixels
     except Image.UnidentifiedImageError as error:
         raise GalaxyError(f"{path}: not a PNG or JPEG image") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -125,18 +141,28 @@ def _from_array(array: NDArray[Any], where: object) -> Cutout:
         top = 65535 if pixels.dtype == np.uint16 else 1 if pixels.dtype.kind == "f" and pixels.max() <= 1 else 255
         if not (pixels.min() >= 0 and pixels.max() <= top):
             raise GalaxyError(f"{where}: display colours must lie in 0–1 or 0–255. Store linear flux as FITS")
-        if top == 65535 and 0 < pixels.max() < DARKEST_16_BIT:
-            raise GalaxyError(
-                f"{where}: its 16-bit values reach only {pixels.max()} of 65,535, so it shows as black. "
-                "Scale it to the full range, or store linear flux as FITS"
-            )
+        _check_brightness(where, float(pixels.max()), top)
         pixels = np.rint(pixels * (255 / top)).astype(np.uint8)
     return Cutout(np.repeat(pixels, 3, axis=-1) if pixels.shape[-1] == 1 else pixels)
 
 
-def _is_blank(cutout: Cutout) -> bool:
-    if cutout.linear:
-        summed = cutout.pixels.sum(axis=-1)
-        values = summed[np.isfinite(summed)]
-        return values.size == 0 or values.min() == values.max()
-    return bool((cutout.pixels[0] == cutout.pixels[0, 0]).all() and (cutout.pixels == cutout.pixels[0]).all())
+def _check_brightness(where: object, brightest: float, top: int) -> None:
+    if 0 < brightest < DARKEST_SHARE * top:
+        raise GalaxyError(
+            f"{where}: its values reach at most {brightest:g} of {top:,}, so it shows as black. "
+            "Scale it to the full range (for floats, within 0–1), or store linear flux as FITS"
+        )
+
+
+def _blank_part(cutout: Cutout) -> str:
+    """Name what leaves nothing to show, be it the image or one plane that it needs, or return ""."""
+    pixels = cutout.pixels
+    if not cutout.linear:
+        return "the image" if (pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all() else ""
+    shown = stretch.legacy_planes(cutout.bands) or range(pixels.shape[-1])
+    summed = reduce(np.add, (pixels[..., plane] for plane in shown))
+    values = summed[np.isfinite(summed)]
+    if values.size:
+        return "the image" if values.min() == values.max() else ""
+    empty = [plane for plane in shown if not np.isfinite(pixels[..., plane]).any()]
+    return f"plane {cutout.bands[empty[0]] or empty[0]}" if 0 < len(empty) < len(shown) else "the image"

@@ -1,5 +1,7 @@
 """From linear flux to display colours."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fusion.data.arrays import ByteArray, FloatArray
@@ -24,6 +26,14 @@ def _asinh_colours(scaled: FloatArray) -> ByteArray:
     intensity = np.maximum(shifted @ np.full(shifted.shape[-1], 1 / shifted.shape[-1], shifted.dtype), 1e-6)
     gain = np.arcsinh(LEGACY_Q * intensity) / (LEGACY_Q**0.5 * intensity)
     return np.rint(255 * np.minimum(shifted * gain[..., None], 1)).astype(np.uint8)
+
+
+def legacy_planes(bands: Sequence[str]) -> list[int]:
+    """Return the places of z, r and g among ``bands``, whatever their case, or [] if any is missing."""
+    for names in (list(bands), [band.lower() for band in bands]):
+        if set(names) >= set(LEGACY_BANDS):
+            return [names.index(band) for band in LEGACY_BANDS]
+    return []
 
 
 def legacy_rgb(zrg: FloatArray) -> ByteArray:

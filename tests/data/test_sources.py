@@ -14,7 +14,7 @@ from PIL import Image
 
 from fusion.data.errors import FusionError, GalaxyError
 from fusion.data.galaxy import Galaxy
-from fusion.data.images import read_rgb
+from fusion.data.images import read_cutout, read_rgb
 from fusion.data.simulate import simulate_galaxy
 from fusion.data.sources import open_source
 from fusion.data.split_files import read_split, write_split
@@ -245,3 +245,124 @@ def test_a_file_name_that_is_not_utf8_is_named(tmp_path):
 def test_16_bits_that_hold_8_or_12_are_refused_and_not_shown_as_black(scale, tmp_path):
     with pytest.raises(GalaxyError, match="shows as black"):
         read_rgb(save(tmp_path / "g.png", GALAXY.rgb()[..., 1].astype(np.uint16) * scale))
+
+
+def folder_of(root, names):
+    for name in names.split():
+        save(root / name)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        ("train/a/1.png train/b/2.png val/a/3.png unlabelled/4.png", ["a", "b", "a", ""]),
+        ("a/1.png b/2.png Unlabeled/c/3.png a/unlabelled/4.png", ["a", "b", "", ""]),
+        ("images_train/a/1.png images_test/b/2.png images_training_rev1/a/3.png", ["a", "b", "a"]),
+        ("DEV/1.png EXP/2.png", ["DEV", "EXP"]),
+        ("a/1.png b/2.tif c/3.webp d/4.TIFF", ["a", "b", "c", "d"]),
+    ],
+)
+def test_only_class_folders_give_labels(names, labels, tmp_path):
+    source = open_source(folder_of(tmp_path, names))
+    assert source.table["label"].sort_index().tolist() == labels
+    assert {read_rgb(galaxy).shape for galaxy in source.galaxies()} == {(64, 64, 3)}
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ("J085/1.png J086/2.png extra/3.png", "'J085', 'J086'.*'extra'"),
+        ("images/a/1.png images/b/2.png masks/1.png", "'images'.*'masks'"),
+        ("all/train_images/1.png all/train_masks/1.png", "'train_images'.*'train_masks'"),
+    ],
+)
+def test_places_beside_other_folders_are_refused_by_name(names, cause, tmp_path):
+    with pytest.raises(FusionError, match=cause):
+        open_source(folder_of(tmp_path, names))
+
+
+def test_a_picture_in_a_format_that_is_not_read_is_a_failure(tmp_path):
+    _, other = open_source(folder_of(tmp_path, "a/1.png b/2.ppm")).galaxies()
+    with pytest.raises(GalaxyError, match=r"2\.ppm: not a PNG"):
+        read_rgb(other)
+
+
+def test_the_shared_folders_of_windows_paths_may_differ_in_case(tmp_path):
+    folder_of(tmp_path, "images/a.png images/B.png")
+    (tmp_path / "c.csv").write_text("file\nC:\\S\\Images\\a.png\nc:\\s\\images\\B.png\n")
+    assert [galaxy.path.exists() for galaxy in open_source(tmp_path / "c.csv").galaxies()] == [True, True]
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("scale", [1, 16])
+def test_16_bit_colour_is_refused_where_its_grey_twin_is(scale, suffix, tmp_path):
+    cv2.imwrite(str(path := tmp_path / f"g.{suffix}"), GALAXY.rgb().astype(np.uint16) * scale)
+    with pytest.raises(GalaxyError, match=rf"g\.{suffix}.*shows as black"):
+        read_rgb(Galaxy("g", path))
+
+
+def test_a_dark_8_bit_picture_is_read_as_it_is(tmp_path):
+    np.testing.assert_equal(read_rgb(save(tmp_path / "g.png", GALAXY.rgb() // 32)), GALAXY.rgb() // 32)
+
+
+def test_floats_on_neither_scale_are_refused_and_not_shown_as_black():
+    for top in (1, 255):
+        np.testing.assert_equal(read_rgb(Galaxy("g", array=GALAXY.rgb() / 255 * top)), GALAXY.rgb())
+    for top in (0.01, 1.02):
+        with pytest.raises(GalaxyError, match=f"at most {top} of .* shows as black"):
+            read_rgb(Galaxy("g", array=GALAXY.rgb() / GALAXY.rgb().max() * top))
+
+
+def cube(path, order="grz", scale=1.0, **cards):
+    """Save the galaxy's bands in some order. Any other band is all NaN."""
+    planes = dict(zip("zrg", np.moveaxis(GALAXY.flux.astype(float), -1, 0), strict=True))
+    stack = np.stack([planes.get(band, np.full((64, 64), np.nan)) for band in order])
+    fits.writeto(path, scale * stack, fits.Header(cards))
+    return Galaxy("g", path)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"BANDS": "GRZ"},
+        {"order": "zrg", "BAND1": "z", "BAND2": "r", "BAND3": "g"},
+        {"order": "griz", "BANDS": "griz"},
+        {"scale": 3.631e-6, "BUNIT": "Jy"},
+        {"scale": 3.631e-3, "BUNIT": "mJy"},
+        {"scale": 3.631, "BUNIT": "uJy/pixel"},
+        {"scale": 1e-9, "BUNIT": "maggies"},
+        {"BUNIT": "nanomaggy"},
+        {"BUNIT": "nMgy"},
+    ],
+    ids=str,
+)
+def test_a_cube_gives_the_same_colours_however_it_is_saved(saved, tmp_path):
+    np.testing.assert_equal(read_rgb(cube(tmp_path / "g.fits", **saved)), read_rgb(cube(tmp_path / "clean.fits")))
+
+
+def test_a_card_without_quotes_is_read(tmp_path):
+    galaxy = cube(tmp_path / "g.fits", "zrg", BANDS="zrg")
+    galaxy.path.write_bytes(galaxy.path.read_bytes().replace(b"'zrg     '", b"zrg       "))
+    assert read_cutout(galaxy).bands == ("z", "r", "g")
+
+
+@pytest.mark.parametrize("unit", ["ADU", "MJy", "Jy/beam"])
+def test_a_cube_in_other_units_has_pixels_to_measure_but_no_colours(unit, tmp_path):
+    cutout = read_cutout(cube(tmp_path / "g.fits", BUNIT=unit))
+    with pytest.raises(GalaxyError, match=rf"g\.fits: the grz cube has BUNIT '{unit}'"):
+        cutout.rgb()
+
+
+def test_a_blank_plane_that_is_shown_is_named(tmp_path):
+    with pytest.raises(GalaxyError, match=r"g\.fits: plane z is blank"):
+        read_rgb(cube(tmp_path / "g.fits", "gr-"))
+
+
+def test_damaged_tile_compression_is_named(tmp_path):
+    fits.CompImageHDU(GALAXY.flux[..., 1]).writeto(path := tmp_path / "g.fits.fz")
+    with fits.open(path, disable_image_compression=True) as file:
+        heap = file[1].fileinfo()["datLoc"] + file[1].header["NAXIS1"] * file[1].header["NAXIS2"]
+    path.write_bytes(path.read_bytes()[:heap].ljust(path.stat().st_size, b"\xff"))
+    with pytest.raises(GalaxyError, match=r"g\.fits\.fz: truncated, damaged"):
+        read_rgb(Galaxy("g", path))
