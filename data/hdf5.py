@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fusion.data import columns
 from fusion.data.errors import FusionError, GalaxyError
+from fusion.data.labels import LABEL_NAMES
 from fusion.data.limits import check_hdf5, check_size
 
 GALAXY10_CLASSES = (
@@ -28,6 +30,7 @@ GALAXY10_CLASSES = (
     "Edge-on with Bulge",
 )
 GALAXY10_KEYS = {"images", "ans", "ra", "dec", "redshift", "pxscale"}
+PXSCALE_NAMES = ("pxscale", "pixscale", "pixel_scale")
 MAX_SLAB_BYTES = 2**28
 FEWEST_SLAB_ROWS = 16
 # A file changed again this soon may keep the same dates, on a file system with a coarse clock.
@@ -36,7 +39,7 @@ _slab_lock = threading.Lock()
 
 
 def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Return the usual and the ``named`` columns beside the images, and the classes that ``ans`` numbers, if known."""
+    """Return the usual and the ``named`` columns beside the images, and the classes that labels number, if known."""
     import h5py
 
     try:
@@ -46,15 +49,19 @@ def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame,
             if not isinstance(images, h5py.Dataset) or images.ndim not in (3, 4):
                 raise FusionError(f"{path}: needs a dataset 'images' shaped (galaxies, height, width, 3).")
             check_size(path, *images.shape[1:])
-            table = pd.DataFrame({"id": np.arange(len(images))})
-            for key in sorted(key for key in {*GALAXY10_KEYS, "id", *named} - {"images", ""} if key in file):
-                if (shape := getattr(file[key], "shape", "of a group")) != (len(images),):
-                    raise FusionError(f"{path}: {key!r} has shape {shape}, for {len(images)} images.")
+            label, keys = _column_keys(file, named)
+            table = pd.DataFrame(index=range(len(images)))
+            for key in keys:
+                if (shape := getattr(file.get(key), "shape", "of a group")) != (len(images),):
+                    raise FusionError(
+                        f"{path}: {key!r} has shape {shape}, for {len(images)} images. "
+                        "Store one value for each image, or rename it."
+                    )
                 kind = file[key].dtype
                 reader = file[key].asstr("utf-8") if h5py.check_string_dtype(kind) else file[key]
                 # Files converted from FITS are big-endian, which pandas does not take.
                 table[key] = reader[:].astype(kind.newbyteorder("=")) if kind.kind in "iuf" else reader[:]
-            default = GALAXY10_CLASSES if set(file) >= GALAXY10_KEYS else ()
+            default = GALAXY10_CLASSES if {key.lower() for key in ("images", *keys)} >= GALAXY10_KEYS else ()
             names = tuple(
                 name.decode() if isinstance(name, bytes) else str(name)
                 for name in file.attrs.get("class_names", default)
@@ -62,15 +69,28 @@ def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame,
             table["simulated"] = bool(file.attrs.get("simulated", False))
     except (OSError, UnicodeDecodeError) as error:
         raise FusionError(f"{path}: cannot be read as HDF5: {error}") from error
-    if "ans" not in table or table["ans"].dtype.kind not in "iuf":
+    if columns.find_column(table, ["id"]) is None:
+        table["id"] = np.arange(len(table))
+    if label is None or table[label].dtype.kind not in "iuf":
         names = ()
     # A negative number or NaN marks a galaxy without a class.
-    if names and (table["ans"].isin(range(len(names))) | ~(table["ans"] >= 0)).all():
-        table["ans"] = table["ans"].map(dict(enumerate(names))).fillna("")
+    if names and (table[label].isin(range(len(names))) | ~(table[label] >= 0)).all():
+        table[label] = table[label].map(dict(enumerate(names))).fillna("")
     else:
         names = ()
     table.attrs["path"] = str(path)
     return table, names
+
+
+def _column_keys(file: Any, named: Iterable[str]) -> tuple[str | None, list[str]]:
+    """Return the key of the labels, and all the keys to read, matched as a table's column names are."""
+    named = [name for name in named if name]
+    # A name may be the path of a dataset inside a group.
+    heading = pd.DataFrame(columns=sorted({*map(str, file), *(name for name in named if name in file)} - {"images"}))
+    label = columns.find_column(heading, ("ans", *LABEL_NAMES))
+    usual = (["id"], columns.RA_NAMES, columns.DEC_NAMES, columns.REDSHIFT_NAMES, PXSCALE_NAMES)
+    found = [columns.find_column(heading, names) for names in (*usual, *([name] for name in named))]
+    return label, sorted({key for key in (label, *found) if key})
 
 
 def read_row(path: Path, row: int) -> NDArray[Any]:

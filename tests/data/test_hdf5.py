@@ -125,3 +125,18 @@ def test_a_shuffled_pixel_cache_unpacks_each_slab_once(tmp_path, monkeypatch):
     monkeypatch.setattr("fusion.features.pixel_cache.read_rgb", Galaxy.stored_array)
     assert slabs_unpacked(cache) == 5
     np.testing.assert_array_equal([cache()[place] for place in range(70)], PIXELS[order])
+
+
+def test_keys_are_matched_as_column_names_are(tmp_path):
+    with h5py.File(written(tmp_path / "g.h5"), "a") as file:
+        file.update(label=np.arange(70) % 2, ID=np.arange(70) + 5, RA=np.full(70, 10.0), DEC=np.full(70, -2.0))
+        file.update({"Z": np.full(70, 0.1), "meta/scale": np.full(70, 0.5), "notes": np.zeros((3, 3))})
+        file.attrs["class_names"] = ["disc", "round"]
+    table = open_source(tmp_path / "g.h5", {"redshift": "z", "pxscale": "meta/scale"}).table
+    assert table.loc["6"].to_dict() == {"label": "round", "ra": 10, "dec": -2, "redshift": 0.1, "pxscale": 0.5}
+
+
+def test_ans_comes_before_other_labels(tmp_path):
+    with h5py.File(written(tmp_path / "g.h5"), "a") as file:
+        file.update({"ans": np.arange(70) % 2, "class": ["GALAXY"] * 70})
+    assert open_source(tmp_path / "g.h5").classes == ("0", "1")
