@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -23,6 +24,8 @@ ZENODO = "https://zenodo.org"
 TIMEOUT_SECONDS = 60
 ATTEMPTS = 10
 MEGABYTE = 10**6
+# Among the images: the MD5 of each archive that was unpacked unchecked, in a file of its name, until it is compared.
+UNCHECKED = ".unchecked"
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,8 @@ def download(
             _gather_images(record, given, images)
         if staging.exists():
             shutil.rmtree(staging)
-    return Download(images if dataset.archives else file, file if dataset.archives else None, tuple(record.unchecked))
+    unchecked = tuple(sorted(record.unchecked))
+    return Download(images, file, unchecked) if dataset.archives else Download(file, None, unchecked)
 
 
 def _local_files(paths: Iterable[str | Path], dataset: Dataset) -> dict[str, Path]:
@@ -112,17 +116,23 @@ def _local_files(paths: Iterable[str | Path], dataset: Dataset) -> dict[str, Pat
 def _gather_images(record: "_Record", given: Mapping[str, Path], images: Path) -> None:
     """Unpack the archives out of sight, one at a time, and show the folder once it has them all."""
     if (images / ".complete").exists():
+        record.check_unpacked(images, images)
         return
     if images.exists():
         raise FusionError(f"{images} exists, and is not a finished download. Move it, or choose another --out.")
     partial = record.staging / "images"
     partial.mkdir(parents=True, exist_ok=True)
+    record.check_unpacked(partial, record.staging)
     for name in record.dataset.archives:
         done = record.staging / f"{name}.unpacked"
         if not done.exists():
             if name in given:
                 record.check(given[name], name)
             unpack(given.get(name) or record.fetch(name), partial)
+            if name in record.unchecked:
+                (partial / UNCHECKED).mkdir(exist_ok=True)
+                (record.staging / "md5").write_text(_hash(given[name], "md5"))
+                (record.staging / "md5").replace(partial / UNCHECKED / name)
             done.touch()
         (record.staging / name).unlink(missing_ok=True)
     (partial / ".complete").touch()
@@ -135,7 +145,7 @@ class _Record:
 
     dataset: Dataset
     staging: Path
-    unchecked: list[str] = field(default_factory=list)
+    unchecked: set[str] = field(default_factory=set)
 
     @cached_property
     def _listing(self) -> Mapping[str, str] | str:
@@ -170,9 +180,14 @@ class _Record:
         """Refuse a local file that is not the published one. Offline, settle for its being whole."""
         if checksum := self._checksum(name):
             if mismatch := _mismatch(path, checksum):
+                in_the_way = path.resolve() == (self.staging.parent / name).resolve()
+                advice = "Move it aside" if in_the_way else "Leave it out of --from"
+                advice += " to download the file."
+                if not self.dataset.archives:
+                    advice += f" Another edition needs no download: `fusion run {shlex.quote(str(path))}` reads it."
                 raise FusionError(
                     f"{path}: this is not the published {name}: {mismatch}. "
-                    "It is incomplete or another edition. Move it aside to download the file."
+                    f"It is incomplete or another edition.\n{advice}"
                 )
             return
         if name.endswith(".parquet"):
@@ -180,7 +195,20 @@ class _Record:
                 pq.read_metadata(path)
             except (OSError, ValueError) as error:
                 raise FusionError(f"{path}: this is incomplete, or not Parquet ({error}).") from error
-        self.unchecked.append(name)
+        self.unchecked.add(name)
+
+    def check_unpacked(self, images: Path, spoiled: Path) -> None:
+        """Compare the archives that went into ``images`` unchecked. If one differs, the folder ``spoiled`` must go."""
+        for kept in sorted(images.glob(f"{UNCHECKED}/*.zip")):
+            if (checksum := self._checksum(kept.name)) is None:
+                self.unchecked.add(kept.name)
+            elif checksum == f"md5:{kept.read_text()}":
+                kept.unlink()
+            else:
+                raise FusionError(
+                    f"{images} was unpacked from a file that is not the published {kept.name}. "
+                    f"Delete {spoiled}, and run the command again without that file."
+                )
 
     def fetch(self, name: str) -> Path:
         """Download what is missing of a file, and return its place in ``staging`` once its checksum holds."""
@@ -209,13 +237,17 @@ class _Record:
         return partial.replace(whole)
 
 
-def _mismatch(path: Path, checksum: str) -> str:
-    """Say how a file differs from a checksum written as algorithm:digits, or return "" if it does not."""
+def _hash(path: Path, algorithm: str) -> str:
     import pooch
 
     note(f"Checking {path.name.removesuffix('.part')}.")
+    return pooch.file_hash(str(path), algorithm)
+
+
+def _mismatch(path: Path, checksum: str) -> str:
+    """Say how a file differs from a checksum written as algorithm:digits, or return "" if it does not."""
     algorithm, expected = checksum.split(":")
-    found = pooch.file_hash(str(path), algorithm)
+    found = _hash(path, algorithm)
     return "" if found == expected else f"its {algorithm} is {found}, not {expected}"
 
 

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import shutil
 import stat
 import zipfile
 from dataclasses import dataclass, field, replace
@@ -197,3 +198,44 @@ def test_an_archive_that_swells_or_fails_its_crc_is_refused(monkeypatch, tmp_pat
         (tmp_path / "a.zip").write_bytes(content)
         with pytest.raises(fusion.FusionError, match=cause):
             unpack(tmp_path / "a.zip", tmp_path / "inside")
+
+
+def local_copies(zenodo, folder):
+    folder.mkdir()
+    for name in (VOTES, *ZIPS):
+        (folder / name).write_bytes(zenodo.files[name])
+    return folder
+
+
+def test_archives_stay_unchecked_until_they_are_compared(zenodo, tmp_path):
+    zenodo.down, out = True, tmp_path / "out"
+    first = fusion.download("gz-decals", out=out, local=local_copies(zenodo, tmp_path / "mine"))
+    assert set(first.unchecked) == set(fusion.download("gz-decals", out=out).unchecked) == {VOTES, *ZIPS}
+    zenodo.down = False
+    assert fusion.download("gz-decals", out=out).unchecked == ()
+    zenodo.down = True
+    assert fusion.download("gz-decals", out=out).unchecked == (VOTES,)
+    assert list(fusion.open_source(first.source).table.index) == NAMES
+
+
+@pytest.mark.parametrize(("finished", "spoiled"), [(True, "images"), (False, ".downloading-gz-decals")])
+def test_a_wrong_archive_unpacked_offline_is_found_out_online(finished, spoiled, zenodo, tmp_path):
+    zenodo.down, out, mine = True, tmp_path / "out", local_copies(zenodo, tmp_path / "mine")
+    (mine / ZIPS[1]).write_bytes(zenodo.files[ZIPS[0]])
+    if finished:
+        fusion.download("gz-decals", out=out, local=mine)
+    else:
+        with pytest.raises(fusion.FusionError, match="503"):
+            fusion.download("gz-decals", out=out, local=[mine / name for name in (VOTES, *ZIPS[:2])])
+    zenodo.down = False
+    (mine / ZIPS[1]).write_bytes(zenodo.files[ZIPS[1]])
+    with pytest.raises(fusion.FusionError, match=f"not the published {ZIPS[1]}. Delete .*{spoiled},"):
+        fusion.download("gz-decals", out=out, local=mine)
+    shutil.rmtree(out / spoiled)
+    assert list(fusion.open_source(fusion.download("gz-decals", out=out).source).table.index) == NAMES
+
+
+def test_another_edition_is_sent_straight_to_run(command, tmp_path):
+    (tmp_path / "other.h5").write_bytes(b"another edition")
+    status, _, err = command("download", "galaxy10", "--from", "other.h5")
+    assert (status, "`fusion run other.h5`" in err, "Move it aside" in err) == (1, True, False)
