@@ -15,7 +15,8 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from fusion.ablation import estimate, gains_by_class, score_fold
+from fusion.ablation import gains_by_class, paired_gain, score_fold
+from fusion.data.scores import balanced_accuracy
 from fusion.data.splits import assign_folds
 from fusion.data.workdir import Workdir
 from fusion.model.job import Job
@@ -83,11 +84,11 @@ def main(workdir, seeds="3"):
     fused = [name for name in runs[0] if "+" in name]
     pairs = [*((FULL, other) for other in (*PROBES, "image")), *((name, "image") for name in fused)]
     scores = {
-        name.capitalize(): [f"{estimate('score', rows.codes, run[name])['score']:.3f}" for run in runs]
+        name.capitalize(): [f"{balanced_accuracy(rows.codes, run[name]):.3f}" for run in runs]
         for name in (*PROBES, "image", FULL)
     }
     gains = {
-        f"{a.capitalize()}, gain over {b}": [gain(estimate("gain", rows.codes, run[a] - run[b])) for run in runs]
+        f"{a.capitalize()}, gain over {b}": [gain(paired_gain(rows.codes, run[a] - run[b])) for run in runs]
         for a, b in pairs
     }
     table("Balanced accuracy", scores | gains)

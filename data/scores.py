@@ -8,6 +8,7 @@ import numpy as np
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 
 RESAMPLES = 500
+Z_95 = 1.96
 
 
 def bootstrap(statistic: Callable[[IntArray], Any], count: int) -> list[Any]:
@@ -27,14 +28,36 @@ def balanced_accuracy(codes: IntArray, correct: BoolArray | FloatArray) -> float
     return float((np.bincount(codes, correct)[counts > 0] / counts[counts > 0]).mean())
 
 
+def wilson(share: Any, count: Any) -> list[Any]:
+    """Return the ends of Wilson's 95% interval of a share of ``count`` galaxies, or of arrays of them.
+
+    Unlike a bootstrap interval, it keeps a width when all of a few galaxies are right.
+    """
+    centre = share * count + Z_95**2 / 2
+    half = Z_95 * np.sqrt(share * (1 - share) * count + Z_95**2 / 4)
+    return np.clip([(centre + side) / (count + Z_95**2) for side in (-half, half)], 0, 1).tolist()
+
+
+def balanced_interval(codes: IntArray, correct: BoolArray | FloatArray) -> list[float]:
+    """Return an adjusted Wald 95% interval of `balanced_accuracy`, which holds for small and perfect classes too.
+
+    For its centre, two right and two wrong answers are shared among the classes. For its width each gets half of each.
+    """
+    counts = np.bincount(codes)
+    counts, right = counts[counts > 0], np.bincount(codes, correct)[counts > 0]
+    centre, recalls = ((right + 2 / len(counts)) / (counts + 4 / len(counts))).mean(), (right + 0.5) / (counts + 1)
+    half = Z_95 * np.sqrt((recalls * (1 - recalls) / counts).sum()) / len(counts)
+    return np.clip([centre - half, centre + half], 0, 1).tolist()
+
+
 def classification_scores(codes: IntArray, predicted: IntArray, classes: Sequence[str]) -> dict[str, Any]:
-    """Return accuracy and balanced accuracy with 95% bootstrap intervals, and the recall of each class."""
+    """Return accuracy and balanced accuracy with 95% intervals, and the recall of each class."""
     correct = codes == predicted
     return {
         "galaxies": len(codes),
         "accuracy": float(correct.mean()),
-        "accuracy_interval": bootstrap(lambda rows: correct[rows].mean(), len(codes)),
+        "accuracy_interval": wilson(correct.mean(), len(codes)),
         "balanced_accuracy": balanced_accuracy(codes, correct),
-        "balanced_accuracy_interval": bootstrap(lambda rows: balanced_accuracy(codes[rows], correct[rows]), len(codes)),
+        "balanced_accuracy_interval": balanced_interval(codes, correct),
         "recall": {name: float(correct[codes == code].mean()) for code, name in enumerate(classes) if code in codes},
     }

@@ -14,7 +14,7 @@ from fusion.data import layout
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.atomic import together
 from fusion.data.errors import FusionError, examples, require_range
-from fusion.data.scores import balanced_accuracy, bootstrap
+from fusion.data.scores import balanced_accuracy, balanced_interval, bootstrap
 from fusion.data.stores import read_json, write_json
 from fusion.data.workdir import open_workdir
 from fusion.features.backbone import find_backbone
@@ -159,16 +159,20 @@ def score_fold(
     return outcomes
 
 
-def estimate(name: str, codes: IntArray, values: FloatArray) -> dict[str, Any]:
-    """Return the mean over classes of a quantity's class means, with its interval over galaxies."""
-    interval = bootstrap(lambda at: balanced_accuracy(codes[at], values[at]), len(codes))
-    return {name: balanced_accuracy(codes, values), f"{name}_interval": interval}
+def _recall(name: str, codes: IntArray, correct: FloatArray) -> dict[str, Any]:
+    return {name: balanced_accuracy(codes, correct), f"{name}_interval": balanced_interval(codes, correct)}
+
+
+def paired_gain(codes: IntArray, gains: FloatArray) -> dict[str, Any]:
+    """Return the gain in balanced accuracy that follows from each galaxy's, with its interval over galaxies."""
+    interval = bootstrap(lambda at: balanced_accuracy(codes[at], gains[at]), len(codes))
+    return {"gain": balanced_accuracy(codes, gains), "gain_interval": interval}
 
 
 def gains_by_class(codes: IntArray, gains: FloatArray, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Return each class's mean of the galaxies' paired ``gains`` in recall, with its interval."""
     members = {name: codes == code for code, name in enumerate(classes) if code in codes}
-    return {name: estimate("gain", np.zeros(rows.sum(), int), gains[rows]) for name, rows in members.items()}
+    return {name: paired_gain(np.zeros(rows.sum(), int), gains[rows]) for name, rows in members.items()}
 
 
 def _compare(
@@ -182,19 +186,18 @@ def _compare(
     correct = {name: (guesses == codes).mean(axis=0) for name, guesses in predicted.items()}
     variants = {}
     for name, values in outcomes.items():
-        scores = estimate("balanced_accuracy", codes, correct[name]) | estimate(
-            "gain", codes, correct[name] - correct["image"]
-        )
+        scores = _recall("balanced_accuracy", codes, correct[name])
+        scores |= paired_gain(codes, correct[name] - correct["image"])
         scores["nll"] = balanced_accuracy(codes, values["nll"].mean(axis=0))
         for group, members in groups.items():
             kept = np.isin(predicted[name][:, members], families[group]).mean(axis=0)
-            scores |= estimate(group, np.zeros(len(kept), int), kept)
+            scores |= _recall(group, np.zeros(len(kept), int), kept)
         variants[name] = scores
     full = max(["image", *variants], key=lambda name: name.count("+"))
     pairs = [(full, other) for other in ("image", PROBE) if other != full]
     if WITHHELD in variants:
         pairs.append((WITHHELD, full.removesuffix(" + colours")))
-    comparisons = [{"first": a, "second": b, **estimate("gain", codes, correct[a] - correct[b])} for a, b in pairs]
+    comparisons = [{"first": a, "second": b, **paired_gain(codes, correct[a] - correct[b])} for a, b in pairs]
     fused = [name for name in variants if name.startswith("image + ")]
     by_class = {name: gains_by_class(codes, correct[name] - correct["image"], classes) for name in fused}
     return {

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fusion.data.arrays import FloatArray
+from fusion.data.scores import wilson
 from fusion.morphometry.styles import COLOURS, add_legend, class_styles, scatter_classes, short
 from fusion.uncertain.quality import confidence_bins
 
@@ -41,11 +42,8 @@ def reliability(table: pd.DataFrame, summary: Mapping[str, Any]) -> Figure:
     correct = table["label"] == table["predicted"]
     bins = table.assign(correct=correct).groupby(confidence_bins(table["confidence"].to_numpy()))
     accuracy, count = bins["correct"].mean(), bins.size()
-    # Wilson's interval, which stays honest in bins of a few galaxies.
-    centre = (accuracy * count + 1.92) / (count + 3.84)
-    half = 1.96 * np.sqrt(accuracy * (1 - accuracy) * count + 0.96) / (count + 3.84)
     calibration.plot([0, 1], [0, 1], "--", color=GREY)
-    calibration.vlines(bins["confidence"].mean(), centre - half, centre + half, color=BLUE)
+    calibration.vlines(bins["confidence"].mean(), *wilson(accuracy, count), color=BLUE)
     calibration.plot(bins["confidence"].mean(), accuracy, "o", color=BLUE)
     calibration.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.02), ylim=(-0.02, 1.02))
     curve = summary["risk_against_coverage"]

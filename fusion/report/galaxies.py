@@ -37,7 +37,8 @@ def sample_items(job: Job) -> Iterator[page.Item]:
     if "morphometry" in job.tables:
         caption = (
             "Gini–M20 and concentration–asymmetry by label; large markers are medians, with bars across the "
-            f"quartiles. Measured on {job.about['morphometry']['pixel_kind']} pixels."
+            f"quartiles. Measured on {job.about['morphometry']['pixel_kind']} pixels. Asymmetry has the sky's share "
+            "subtracted, so a smooth galaxy on a noisy sky can fall below 0."
         )
         yield page.figure("morphometry-planes", plot_planes(job.tables["morphometry"], labels), caption)
     if "colours" in job.tables and job.tables["colours"]["abs_mag_r"].notna().any():
@@ -49,7 +50,7 @@ def sample_items(job: Job) -> Iterator[page.Item]:
 def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[page.Item]:
     """Yield the galleries of held-out galaxies, where the model looked, and what to label next."""
     suspect = table["likely_label_error"]
-    mistakes = table[(table["label"] != table["predicted"]) & ~suspect]
+    mistakes = table[(table["label"] != table["predicted"]) & (table["confidence"] > 0.5) & ~suspect]
     picks = {
         "The most uncertain galaxies": table.nlargest(GALLERY, "entropy"),
         "Confident mistakes": mistakes.nlargest(GALLERY, "confidence"),
@@ -59,7 +60,8 @@ def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.Da
     cutouts = cutouts_of(job.sample.source, pd.concat([surest, *picks.values()])["id"])
     for title, rows in picks.items():
         yield page.heading(title)
-        yield page.gallery(([cutouts.get(row.id)], _lines(row)) for row in rows.itertuples())
+        cards = [([cutouts.get(row.id)], _lines(row)) for row in rows.itertuples()]
+        yield page.gallery(cards) if cards else page.text("None.")
     yield page.text(
         "Such a label has a probability below 0.05, and at most one of ten look-alikes shares it. "
         "These are candidates to inspect: some are the model's own errors."

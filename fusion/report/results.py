@@ -45,7 +45,7 @@ def _scores(
     held_out = f"out of fold, in {metrics['folds']} folds" if metrics["folds"] else "in the test part"
     yield page.text(
         f"{len(table):,} galaxies of {job.sample.source.path.name}, {held_out}, in {len(metrics['classes'])} classes, "
-        f"from {', '.join(metrics['modalities'])}. Ranges are 95% bootstrap intervals."
+        f"from {', '.join(metrics['modalities'])}. Ranges are 95% intervals."
     )
     headlines = (
         ("Balanced accuracy", metrics, "balanced_accuracy"),
@@ -88,7 +88,7 @@ def _uncertainty(table: pd.DataFrame, summary: Mapping[str, Any]) -> Iterator[pa
         f"conformal sets were calibrated on other galaxies ({calibration['method']}). Mean entropy is "
         f"{table['entropy'].mean():.3f} nats, of which {table['mutual_information'].mean():.3f} is epistemic. Entropy "
         f"tells errors from correct answers with an AUROC of {page.with_interval(summary, 'auroc_entropy')}. "
-        f"{summary['unlike_training']:,} galaxies are flagged as unlike the training set."
+        f"Flagged as unlike the training set: {summary['unlike_training']:,}."
     )
     yield page.figure(
         "reliability",
@@ -97,7 +97,10 @@ def _uncertainty(table: pd.DataFrame, summary: Mapping[str, Any]) -> Iterator[pa
         "are set aside; the entropy of right and wrong answers; set sizes. Bars and bands are 95% intervals.",
     )
     yield page.heading("By class and by what a galaxy has")
-    yield page.text("ECE is biased upwards in small groups, and within one label it also reflects that selection.")
+    yield page.text(
+        "ECE is biased upwards in small groups, and within one label it also reflects that selection. Mean risk is the "
+        "error rate among the most confident galaxies, averaged over every number of them that could be kept."
+    )
     yield _by_group("Label", {"All": summary, **summary["classes"]})
     yield _by_group("Modalities", summary["modalities"])
     if against := {name: bins for name, bins in summary["against"].items() if bins}:

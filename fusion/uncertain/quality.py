@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
-from fusion.data.scores import bootstrap
+from fusion.data.scores import bootstrap, wilson
 
 ECE_BINS = 10
 COVARIATE_BINS = 4
@@ -64,20 +64,12 @@ class Outcomes:
             set_size=sets.sum(axis=1),
         )
 
-    def _by_confidence(self, rows: IntArray) -> Callable[[IntArray], IntArray]:
-        """Return a function that picks from some rows, most confident first, which makes each later sort quick."""
-        order = np.argsort(-self.confidence[rows], kind="stable")
-        ranked, ranks = rows[order], np.argsort(order).astype(np.int32)
-        return lambda drawn: ranked[np.sort(ranks[drawn])]
-
     def summary(self, rows: IntArray, ranking: bool = False) -> dict[str, Any]:
-        """Return each score on some rows, with its 95% bootstrap interval; with ``ranking``, those of errors too."""
+        """Return each score on some rows, with its 95% interval; with ``ranking``, those of errors too."""
         statistics: dict[str, Callable[[IntArray], float]] = {
-            "accuracy": lambda at: self.correct[at].mean(),
             "ece": lambda at: calibration_error(self.confidence[at], self.correct[at]),
             "nll": lambda at: self.log_loss[at].mean(),
             "brier": lambda at: self.brier[at].mean(),
-            "coverage": lambda at: self.covered[at].mean(),
             "set_size": lambda at: self.set_size[at].mean(),
             "aurc": lambda at: risk_curve(self.confidence[at], self.correct[at]).mean(),
         }
@@ -85,14 +77,20 @@ class Outcomes:
             statistics["auroc_confidence"] = lambda at: error_auroc(-self.confidence[at], self.correct[at])
             statistics["auroc_entropy"] = lambda at: error_auroc(self.entropy[at], self.correct[at])
 
-        by_confidence = self._by_confidence(rows)
+        order = np.argsort(-self.confidence[rows], kind="stable")
+        ranked, ranks = rows[order], np.argsort(order).astype(np.int32)
 
         def all_of(drawn: IntArray) -> FloatArray:
-            at = by_confidence(drawn)
+            # Most confident first, which makes each later sort quick.
+            at = ranked[np.sort(ranks[drawn])]
             return np.array([statistic(at) for statistic in statistics.values()])
 
         values, intervals = all_of(np.arange(len(rows))), np.transpose(bootstrap(all_of, len(rows)))
+        # Resampling cannot tell the error of a score that never varies, as the risk does where no answer is wrong.
+        intervals[intervals[:, 0] == intervals[:, 1]] = np.nan
         result: dict[str, Any] = {"galaxies": len(rows)}
+        for name, share in (("accuracy", self.correct[rows].mean()), ("coverage", self.covered[rows].mean())):
+            result |= {name: float(share), f"{name}_interval": wilson(share, len(rows))}
         for name, value, interval in zip(statistics, values, intervals, strict=True):
             result |= {name: float(value), f"{name}_interval": interval.tolist()}
         return result
@@ -115,13 +113,7 @@ class Outcomes:
     def risk_against_coverage(self) -> dict[str, Any]:
         """Return the error rate when only a most confident share of the galaxies is kept, with 95% intervals."""
         count, shares = len(self.correct), np.arange(1, 21) / 20
-        last_kept = np.ceil(shares * count).astype(int).clip(1, count) - 1
-
-        by_confidence = self._by_confidence(np.arange(count))
-
-        def risks(drawn: IntArray) -> FloatArray:
-            rows = by_confidence(drawn)
-            return risk_curve(self.confidence[rows], self.correct[rows])[last_kept]
-
-        low, high = bootstrap(risks, count)
-        return {"kept": shares.tolist(), "risk": risks(np.arange(count)).tolist(), "low": low, "high": high}
+        kept = np.ceil(shares * count).astype(int).clip(1, count)
+        risks = risk_curve(self.confidence, self.correct)[kept - 1]
+        low, high = wilson(risks, kept)
+        return {"kept": shares.tolist(), "risk": risks.tolist(), "low": low, "high": high}

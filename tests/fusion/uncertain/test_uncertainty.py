@@ -8,6 +8,7 @@ from scipy.stats import entropy
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 import fusion
+from fusion.data.stores import read_json
 from fusion.uncertain.measures import describe, entropies
 from fusion.uncertain.quality import Outcomes, calibration_error, error_auroc, risk_curve
 
@@ -49,9 +50,10 @@ def test_the_table_is_the_test_part_and_follows_from_the_passes(finished):
     np.testing.assert_allclose(each.sel({"class": "merger"}).mean("pass"), table["p_merger"], atol=1e-6)
     disagreement = entropy(each.mean("pass"), axis=1) - entropy(each, axis=2).mean(axis=1)
     np.testing.assert_allclose(table["mutual_information"], disagreement, atol=1e-6)
-    # Dropout moves every galaxy, even one so sure that stray labels are all its doubt and its information rounds to 0.
-    assert (np.ptp(each.values, axis=1).max(axis=1) > 0).all()
     assert table["mutual_information"].between(0, table["entropy"]).all()
+    # Passes agree to the last bit only on a galaxy so sure that stray labels are all its doubt.
+    stray = read_json(finished / "metrics.json")["calibration"]["stray_labels"]
+    assert table.loc[table["confidence"] < 1 - stray, "mutual_information"].min() > 1e-6
     assert table["mutual_information"].max() > 0.01
 
 
