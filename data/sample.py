@@ -15,7 +15,15 @@ from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.sources import Source
 from fusion.data.split_files import read_split, write_split
-from fusion.data.splits import PARTS, SMALLEST_CLASS, SplitSettings, assign_parts, class_codes, require_class_sizes
+from fusion.data.splits import (
+    PARTS,
+    SMALLEST_CLASS,
+    SplitSettings,
+    assign_parts,
+    class_codes,
+    extend_parts,
+    require_class_sizes,
+)
 from fusion.data.stores import digest, file_digest, read_json, write_json
 from fusion.data.tables import check_output
 from fusion.data.workdir import Workdir, open_workdir
@@ -43,15 +51,19 @@ class Sample:
         roster = source.table.assign(fingerprint=b"", side=np.nan, failure="")
         return cls(source, roster, find_twins(roster.iloc[:0]), pd.Series(np.arange(len(roster)), roster.index))
 
-    def split(self, settings: SplitSettings) -> pd.Series:
-        """Split the labelled galaxies, or by permutation all of them if none has a label."""
+    def split(self, settings: SplitSettings, earlier: pd.Series | None = None) -> pd.Series:
+        """Split the labelled galaxies, or by permutation all if none has a label. Those split ``earlier`` stay put."""
         table = self.source.table
         rows = table[table["label"] != ""] if self.source.classes else table
         groups = self.groups[rows.index].to_numpy() if settings.grouping else np.arange(len(rows))
         codes = class_codes(rows["label"], self.source.classes)
         if settings.protocol == "stratified":
             require_class_sizes(codes, groups, self.source.classes, SMALLEST_CLASS, self.source.path)
-        return pd.Series(np.array(PARTS)[assign_parts(codes, groups, settings)], rows.index, name="split")
+        if earlier is None:
+            parts = assign_parts(codes, groups, settings)
+        else:
+            parts = extend_parts(pd.Index(PARTS).get_indexer(earlier.reindex(rows.index)), codes, groups, settings.seed)
+        return pd.Series(np.array(PARTS)[parts], rows.index, name="split")
 
     def seen_by(self, provenance: Provenance, cache: Path | None) -> pd.DataFrame:
         """Return the galaxies that are in a record, with their twins."""
@@ -73,10 +85,20 @@ class Sample:
 
 @dataclass(frozen=True)
 class ChosenSplit:
-    """A split, with the ``settings`` that made it, or None if it is the user's own."""
+    """A split, with the ``settings`` that made it, or None if it is the user's own.
+
+    If it was ``extended`` to a changed source, the settings alone no longer give it.
+    """
 
     parts: pd.Series
     settings: SplitSettings | None
+    extended: bool = False
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """How the split was made, for a model's record."""
+        made = asdict(self.settings) if self.settings else {"protocol": "the user's own"}
+        return made | ({"extended": True} if self.extended else {})
 
     def store(self, workdir: Workdir, sample: Sample) -> None:
         """Make this the work folder's split. A ``split.csv`` that the user wrote is never overwritten."""
@@ -89,6 +111,7 @@ class ChosenSplit:
             write_split(self.parts, workdir / layout.SPLIT)
             record = {
                 "settings": self.settings and asdict(self.settings),
+                "extended": self.extended,
                 "sample": sample.digest(),
                 "file": file_digest(pending(workdir / layout.SPLIT)),
             }
@@ -101,10 +124,27 @@ def _split_record(workdir: Workdir) -> dict[str, Any] | None:
     return record if record and record["file"] == file_digest(workdir / layout.SPLIT) else None
 
 
+def _extended(sample: Sample, earlier: pd.Series, settings: SplitSettings) -> ChosenSplit:
+    """Carry a split over to a changed source, unless that leaves a class out of a part that needs it."""
+    fresh, kept = sample.split(settings), sample.split(settings, earlier)
+    labels = sample.roster.loc[fresh.index, "label"]
+    needing = PARTS if settings.protocol == "stratified" else PARTS[:1]
+    if any(set(labels[fresh == part]) - set(labels[kept == part]) for part in needing):
+        note(
+            "The source has changed so that the earlier split leaves a class out of a part. It is drawn afresh, so "
+            "scores are on other galaxies than before."
+        )
+        return ChosenSplit(fresh, settings)
+    note(
+        f"The source has changed. Galaxies keep their parts, and {(~kept.index.isin(earlier.index)).sum():,} join them."
+    )
+    return ChosenSplit(kept, settings, not kept.equals(fresh))
+
+
 def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, protocol: str | None) -> ChosenSplit:
     """Return the split in ``file``; or else the work folder's, unless it follows another protocol; or a new one.
 
-    A split that was made here is made again, with the same settings, once the source has changed.
+    A split that was made here is extended once the source has changed, so that scores before and after compare.
     """
     settings = SplitSettings(protocol or "stratified")
     if file is None and (workdir / layout.SPLIT).exists():
@@ -112,8 +152,11 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
         if record and record["settings"]:
             stored = SplitSettings(**record["settings"])
             settings = replace(stored, protocol=protocol or stored.protocol)
-            if settings == stored and record["sample"] == sample.digest():
-                return ChosenSplit(read_split(workdir / layout.SPLIT), stored)
+            if settings == stored:
+                earlier = read_split(workdir / layout.SPLIT)
+                if record["sample"] == sample.digest():
+                    return ChosenSplit(earlier, stored, record.get("extended", False))
+                return _extended(sample, earlier, stored)
         elif record is None or protocol is None:
             file = workdir / layout.SPLIT
             note(f"Using your own split in {file}.")

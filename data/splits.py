@@ -85,6 +85,25 @@ def assign_parts(codes: IntArray, groups: IntArray, settings: SplitSettings) -> 
     return parts[members]
 
 
+def extend_parts(known: IntArray, codes: IntArray, groups: IntArray, seed: int) -> IntArray:
+    """Return each row's place in `PARTS`, keeping those ``known`` and dealing the rest, which are −1.
+
+    New groups fill each class's val and test parts up to their shares. A group known in two parts takes the earlier.
+    """
+    leaders, members = _leaders(groups)
+    parts = np.full(len(leaders), len(PARTS))
+    np.minimum.at(parts, members[known >= 0], known[known >= 0])
+    shuffled = np.random.default_rng(seed).permutation(len(leaders))
+    for code in np.unique(codes):
+        of_class = shuffled[codes[leaders[shuffled]] == code]
+        new = of_class[parts[of_class] == len(PARTS)]
+        parts[new] = 0
+        for part in (2, 1):
+            lacking = max(0, round(HELD_OUT_SHARE * len(of_class)) - int((parts[of_class] == part).sum()))
+            parts[new[:lacking]], new = part, new[lacking:]
+    return parts[members]
+
+
 def assign_folds(codes: IntArray, groups: IntArray, folds: int, seed: int) -> IntArray:
     """Return each row's fold. Groups stay whole, and each class is dealt evenly round the folds."""
     leaders, members = _leaders(groups)

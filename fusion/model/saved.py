@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from fusion.data.errors import FusionError
+from fusion.data.layout import MODEL
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.stores import read_json, read_parquet, write_json, write_parquet
@@ -28,9 +29,14 @@ class SavedModel:
 
     @classmethod
     def open(cls, folder: Path) -> "SavedModel":
-        """Read a model's description."""
+        """Read the description of the model in a folder, which may be the work folder around it."""
+        if (folder / MODEL / MODEL_RECORD).exists():
+            folder /= MODEL
         if not (folder / MODEL_RECORD).exists():
-            raise FusionError(f"{folder} holds no trained model. Run `fusion train --stratified` first.")
+            raise FusionError(
+                f"{folder} holds no trained model. Run `fusion train --stratified` first, or name the folder of an "
+                "earlier job with --workdir."
+            )
         return cls(folder, read_json(folder / MODEL_RECORD))
 
     def is_current(self) -> bool:

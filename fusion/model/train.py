@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Iterable
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -110,14 +109,13 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
             "stray_labels": final.classifier.calibration.stray,
         },
     }
-    settings = held_out.split and held_out.split.settings
     record = {
         **marks,
         "widths": final.net.widths,
         "columns": {name: job.columns[name] for name in job.tables},
         "inputs": {name: without_ids(about) for name, about in job.about.items()},
         "input_digests": job.digests,
-        "split": asdict(settings) if settings else {"protocol": "the user's own"},
+        "split": held_out.split.about if held_out.split else {"protocol": "cross-validation"},
         "epochs": final.epochs,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
     }

@@ -9,7 +9,8 @@ from PIL import Image
 import fusion
 from fusion.data import sky
 from fusion.data.split_files import read_split
-from fusion.data.splits import SplitSettings, assign_folds, assign_parts, leak_free
+from fusion.data.splits import SplitSettings, assign_folds, assign_parts, extend_parts, leak_free
+from fusion.model.saved import SavedModel
 
 
 def test_the_published_splits(real_data, tmp_path):
@@ -76,6 +77,44 @@ def test_a_mended_split_keeps_seen_galaxies_out_and_its_test_part_full(seed):
     assert set(mended[seen]) == {"train"}
     assert mended.groupby(groups).nunique().max() == 1
     assert 0 <= (split == "test").sum() - (mended == "test").sum() <= 1
+
+
+@given(st.integers(0, 1000), st.integers(60, 300))
+def test_an_extended_split_moves_no_galaxy_and_keeps_its_shares(seed, before):
+    codes, groups = np.arange(300) % 3, np.arange(300)
+    known = np.full(300, -1)
+    known[:before] = assign_parts(codes[:before], groups[:before], SplitSettings(seed=seed))
+    parts = extend_parts(known, codes, groups, seed)
+    np.testing.assert_equal(parts[:before], known[:before])
+    np.testing.assert_allclose(pd.crosstab(codes, parts), [[70, 15, 15]] * 3, atol=2)
+    # A test galaxy that turns out to be the twin of one that has trained must not be scored.
+    tested, trained = np.flatnonzero(known == 2)[0], np.flatnonzero(known == 0)[0]
+    groups[tested] = groups[trained]
+    assert extend_parts(known, codes, groups, seed)[[tested, trained]].tolist() == [0, 0]
+
+
+def test_corrected_labels_and_added_galaxies_leave_the_test_part_as_it_was(own_survey, tmp_path):
+    table = pd.read_csv(own_survey).drop(columns="file")
+    embeddings = np.eye(5)[pd.factorize(table["label"])[0]] + np.random.default_rng(0).normal(0, 0.2, (150, 5))
+
+    def trained(rows):
+        rows.to_csv(own_survey, index=False)
+        np.save(tmp_path / "mine.npy", embeddings[rows.index])
+        fusion.import_features(own_survey, tmp_path / "mine.npy", tmp_path)
+        fusion.train(tmp_path)
+        return read_split(tmp_path / "split.csv"), SavedModel.open(tmp_path).record["split"]
+
+    first, about = trained(table[:110])
+    assert "extended" not in about
+    table.loc[:2, "label"] = "spiral"
+    second, about = trained(table.sample(frac=1, random_state=0))
+    assert (second[first.index].to_dict(), len(second), about["extended"]) == (first.to_dict(), 150, True)
+    assert 21 <= (second == "test").sum() <= 25
+    # A class made of train galaxies alone could never be scored.
+    table.loc[table["id"].isin(second.index[second == "train"][:10]), "label"] = "ring"
+    third, about = trained(table)
+    assert set(third[table.query("label == 'ring'")["id"]]) == {"train", "val", "test"}
+    assert "extended" not in about
 
 
 def test_split_files_as_arrays_and_tables(tmp_path):
