@@ -1,4 +1,4 @@
-"""Fingerprints kept on disk, so that memory does not grow with the images."""
+"""Each galaxy's bytes kept on disk, so that memory does not grow with the images."""
 
 import tempfile
 import threading

@@ -18,6 +18,7 @@ from fusion.data.galaxy import Galaxy
 from fusion.data.images import read_cutout
 from fusion.data.mapping import Mapped, Task, map_galaxies
 from fusion.data.provenance import Provenance
+from fusion.data.shelf import Shelf
 from fusion.data.stores import digest
 from fusion.data.stretch import STRETCHES
 from fusion.features import precision as arithmetic
@@ -135,7 +136,9 @@ class Embedder:
     def __call__(self, galaxies: Sequence[Galaxy], where: object) -> Embedded:
         """Embed the galaxies that can be read. ``where`` names them if none can."""
         batch_size = max(1, self._frames_at_once // self.views)
-        task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size)
+        # Results wait on a shelf, so that a large sample is not held both as bytes and as an array.
+        keep = Shelf(self.cache and self.cache.parent).keep
+        task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size, keep=keep)
         threads = torch.get_num_threads()
         try:
             mapped = map_galaxies(galaxies, task, self.cache, workers=threads)
@@ -145,8 +148,7 @@ class Embedder:
         ids, width = list(mapped.results), len(next(iter(mapped.results.values()))) // 4 - 1
         embeddings, codes = np.empty((len(ids), width), np.float32), np.empty(len(ids), int)
         for place, name in enumerate(ids):
-            # Each result is let go as it is copied, so that a large sample is not held twice.
-            row = np.frombuffer(mapped.results.pop(name), np.float32)
+            row = np.frombuffer(bytes(mapped.results.pop(name)), np.float32)
             embeddings[place], codes[place] = row[:-1], row[-1]
         flags, kinds = np.divmod(codes, STRETCH_CODES)
         stretches = Counter(list(STRETCHES)[kind] for kind in kinds)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from fusion.data.errors import FusionError
@@ -161,8 +161,11 @@ def load_encoder(backbone: Backbone, readout: ReadOut) -> Encoder:
         ) from error
 
 
+def save_weights(module: nn.Module, path: Path) -> None:
+    """Write a module's weights. safetensors' `save_file` would make a file that only its owner can read."""
+    path.write_bytes(save({name: value.cpu().contiguous() for name, value in module.state_dict().items()}))
+
+
 def save_encoder(encoder: Encoder, folder: Path) -> None:
     """Write the weights that `load_encoder` reads from a backbone trained here."""
-    save_file(
-        {name: value.cpu().contiguous() for name, value in encoder.network.state_dict().items()}, folder / WEIGHTS
-    )
+    save_weights(encoder.network, folder / WEIGHTS)

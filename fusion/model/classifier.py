@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import FusionError
@@ -62,7 +62,8 @@ class Classifier:
             "novelty": asdict(self.novelty),
         }
         arrays = {f"{part}.{name}": np.array(value, order="C") for part in parts for name, value in parts[part].items()}
-        save_file(arrays, path)
+        # `save_file` would make a file that only its owner can read.
+        path.write_bytes(save(arrays))
 
     @classmethod
     def read(cls, path: Path, widths: dict[str, int]) -> "Classifier":

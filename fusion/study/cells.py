@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from safetensors.torch import save_file
 
 from fusion.data.arrays import ByteArray, FloatArray
 from fusion.data.atomic import atomic_path
@@ -22,7 +21,7 @@ from fusion.features.augment import Seeded
 from fusion.features.backbone import GALAXIES, RECORD, Backbone, describe_backbone
 from fusion.features.configurations import transforms
 from fusion.features.dirichlet import vote_fractions, vote_loss
-from fusion.features.encoders import save_encoder
+from fusion.features.encoders import save_encoder, save_weights
 from fusion.features.pixel_cache import PixelCache
 from fusion.features.plates import cut_frame
 from fusion.features.precision import best_device, hardware
@@ -156,7 +155,7 @@ class Trainer:
         predicted = pd.DataFrame(fractions, self.design.parts.index[test.rows], self.schema.columns)
         write_parquet(predicted.rename_axis("id").reset_index(), folder / PREDICTIONS, {})
         save_encoder(encoder, folder)
-        save_file({name: value.cpu() for name, value in head.state_dict().items()}, folder / HEAD)
+        save_weights(head, folder / HEAD)
         shared = provenance_file(self.study, cell.fraction)
         try:
             # The record holds 9 KB a galaxy, and is the same for every cell of a fraction.
