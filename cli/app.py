@@ -3,9 +3,11 @@
 import io
 import sys
 from collections.abc import Iterator
+from typing import Annotated
 
 import typer
 
+import fusion
 from fusion.cli import conclude, prepare, study, whole
 from fusion.cli.download import download
 from fusion.cli.morphometry import morphometry
@@ -22,6 +24,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
     *(whole.demo, whole.run, download),
@@ -33,8 +36,18 @@ for command in (
     app.command(short_help=command.__doc__)(command)
 
 
+def _say_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"galaxy-fusion {fusion.__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _start() -> None:
+def _start(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_say_version, is_eager=True, help="Show the release.")
+    ] = False,
+) -> None:
     from fusion.data.progress import show_progress
 
     show_progress()

@@ -99,7 +99,8 @@ def named_source(source: Path, column: list[str] | None, workdir: Path) -> "Path
     from fusion.data.workdir import Workdir
 
     names = Workdir(workdir).column_names(source, column_names(column))
-    return open_source(source, names) if names else source
+    # A mistyped path is refused here, before it leaves an empty work folder.
+    return open_source(source, names) if names or not source.exists() else source
 
 
 def keep_a_cache(workdir: Path) -> None:

@@ -26,7 +26,6 @@ from fusion.cli.common import (
     named_source,
     photometry_names,
     protocol,
-    say_failures,
 )
 from fusion.data import layout
 
@@ -222,15 +221,4 @@ def predict(
             frequencies=frequencies,
             seed=seed,
         )
-    failed = table[table["failure"] != ""]
-    typer.echo(f"Predictions: {len(table) - len(failed):,} galaxies, in {out}.")
-    typer.echo(f"  {table['in_training'].sum():,} shaped the model (in_training).")
-    typer.echo(
-        f"  {table['unlike_training'].sum():,} are unlike its training set, and get no confidence (unlike_training)."
-    )
-    if cautioned := (table["framing"] != "").sum():
-        typer.echo(f"  {cautioned:,} may not fit the part of the cutout that is read (framing).")
-    if photometry or sdss:
-        typer.echo(f"  {table['g_r'].count():,} have g−r, and {table['abs_mag_r'].count():,} Mr.")
-    words.say_marks(table.attrs)
-    say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")
+    words.say_predictions(table, out, bool(photometry or sdss))

@@ -1,7 +1,7 @@
 """What the commands print about their results."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,8 @@ from fusion.cli.common import say_failures
 from fusion.data import layout
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from fusion.audit.audit import Audit
     from fusion.data.photometry import Colours
     from fusion.features.extract import Extraction
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
     from fusion.uncertain.evaluate import Uncertainty
 
 DETAILS_SHOWN = 2
+FEW_TESTED = 100
+# So many predictions are printed one by one.
+FEW_PREDICTED = 5
+UNLIKE = {"embedding": "junk or an artefact", "compact": "a star", "sky": "another survey or stretch"}
 PIXELS = {
     "linear": "linear flux",
     "display": "a display stretch, so values are not comparable with those published for linear flux",
@@ -30,6 +36,10 @@ def score(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
     from fusion.report.page import with_interval
 
     return with_interval(scores, name, sign)
+
+
+def _tally(names: Iterable[str] | Mapping[str, int]) -> str:
+    return "; ".join(f"{name} {count:,}" for name, count in Counter(names).most_common())
 
 
 def say_marks(marks: Mapping[str, Any]) -> None:
@@ -50,9 +60,10 @@ def say_features(done: "Extraction", workdir: Path) -> None:
             f"{done.computed:,} computed, {count - done.computed:,} from the cache"
         )
     echo(f"Features: {count:,} galaxies × {width} in {workdir / layout.FEATURES} ({how}).")
-    for caution, galaxies in Counter(about.get("cautions", {}).values()).most_common():
-        echo(f"  {galaxies:,} with the caution: {caution} (listed in the attribute 'cautions').")
-    say_failures(done.failures, "the attribute 'failures'")
+    if cautions := about.get("cautions"):
+        each = _tally(caution for words in cautions.values() for caution in words.split("; "))
+        echo(f"  Framing cautions on {len(cautions):,}, listed in that file's attribute 'cautions': {each}.")
+    say_failures(done.failures, "that file's attribute 'failures'")
 
 
 def say_morphometry(measured: "MorphometryTable", workdir: Path) -> None:
@@ -64,7 +75,7 @@ def say_morphometry(measured: "MorphometryTable", workdir: Path) -> None:
     echo(f"  Pixels: {PIXELS[measured.pixel_kind]}.")
     for title, counts in (("Missing", measured.missing), ("Cautions", measured.cautions)):
         if counts:
-            echo(f"  {title}: {', '.join(f'{name} {count:,}' for name, count in counts.most_common())}.")
+            echo(f"  {title}: {_tally(counts)}.")
     say_failures(measured.failures, "the column 'failure'")
 
 
@@ -97,6 +108,8 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
     for role, scores in metrics.get("by_exposure", {}).items():
         group = "gain from having trained the backbone" if role == "gain" else f"{scores['galaxies']:,} {role}"
         echo(f"  {group}: accuracy {score(scores, 'accuracy')}")
+    if metrics["galaxies"] < FEW_TESTED and not (metrics["folds"] or metrics["simulated"]):
+        echo("  That is few. With a frozen backbone, --cv 5 scores every galaxy and narrows these 95% intervals.")
     if metrics["left_out"]:
         echo(f"  {len(metrics['left_out']):,} labelled galaxies lack features or a place in the split (metrics.json).")
     say_marks(metrics)
@@ -133,3 +146,27 @@ def say_uncertainty(result: "Uncertainty", workdir: Path) -> None:
         f"  Errors are found with an AUROC of {score(summary, 'auroc_confidence')} by confidence, "
         f"{score(summary, 'auroc_entropy')} by entropy"
     )
+
+
+def say_predictions(table: "pd.DataFrame", out: Path, with_photometry: bool) -> None:
+    """Report a catalogue of predictions."""
+    good, failed = table[table["failure"] == ""], table[table["failure"] != ""]
+    echo(f"Predictions: {len(good):,} of {len(table):,} galaxies, in {out}.")
+    if len(good) > FEW_PREDICTED:
+        echo(f"  Classes: {_tally(good['predicted'])}.")
+    else:
+        for row in good.itertuples():
+            echo(f"  {row.id}: {row.predicted}, with a confidence of {row.confidence:.2f}")
+    echo(f"  Among the galaxies that shaped the model (in_training): {table['in_training'].sum():,}.")
+    if len(reasons := good.loc[good["unlike_training"], "unlike_reason"]):
+        echo(f"  Unlike its training set, so given nearly equal probabilities (unlike_training): {len(reasons):,}.")
+        for reason, count in reasons.value_counts().items():
+            echo(f"    {count:,} by the test '{reason}', which suggests {UNLIKE[reason]}")
+    if cautioned := (table["framing"] != "").sum():
+        echo(f"  May not fit the part of the cutout that is read (framing): {cautioned:,}.")
+    if with_photometry:
+        echo(f"  g−r for {table['g_r'].count():,}, Mr for {table['abs_mag_r'].count():,}.")
+    elif "colours" in table.attrs["modalities"]:
+        echo("  No colours were used. The model can read them, from --photometry TABLE.")
+    say_marks(table.attrs)
+    say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")

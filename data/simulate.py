@@ -1,5 +1,6 @@
 """Simulated galaxies for the demo, tests and load runs. Everything written here is marked as simulated."""
 
+import math
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -96,10 +97,15 @@ def _merger(rng: np.random.Generator, size: int, radius: float) -> FloatArray:
     return pair + share * _galaxy(rng, second, size, x0, y0, 0.6 * radius) + tail[..., None] * (0.12 * BLUE)
 
 
-def simulate_galaxy(kind: str, rng: np.random.Generator, size: int = 256, *, noise: bool = True) -> Simulated:
-    """Draw one of `CLASSES`, or empty "sky" or a lone "star", with field stars, a Gaussian PSF and sky noise."""
+def simulate_galaxy(
+    kind: str, rng: np.random.Generator, size: int = 256, *, noise: bool = True, distance: float = 1
+) -> Simulated:
+    """Draw one of `CLASSES`, or empty "sky" or a lone "star", with field stars, a Gaussian PSF and sky noise.
+
+    At a ``distance`` above 1 a galaxy is that many times smaller, and fainter by its square.
+    """
     require_choice("kind", kind, CLASSES + JUNK)
-    radius, r_mag = size * rng.uniform(0.045, 0.085), rng.uniform(16, 17.6)
+    radius, r_mag = size * rng.uniform(0.045, 0.085) / distance, rng.uniform(16, 17.6) + 5 * math.log10(distance)
     # Flux follows the area, so that surface brightness is the same at any cutout size.
     total = 10 ** (0.4 * (22.5 - r_mag)) * (size / 256) ** 2
     flux: FloatArray = np.zeros((size, size, 3), np.float32)
@@ -119,15 +125,18 @@ def simulate_galaxy(kind: str, rng: np.random.Generator, size: int = 256, *, noi
     return Simulated(flux, (r_mag + 0.2 + 2.6 * g_r + rng.normal(0, 0.12), r_mag + g_r, r_mag))
 
 
-def _draw(keep: Callable[[str, ByteArray], Any], seed: int, size: int, mislabelled: float, rows: range) -> list[Any]:
+def _draw(
+    keep: Callable[[str, ByteArray], Any], seed: int, size: int, mislabelled: float, depth: float, rows: range
+) -> list[Any]:
     """Return what ``keep`` makes of each row's id and image, with the row of the table."""
     drawn = []
     for row in rows:
         rng = np.random.default_rng([seed, row])
         kind, name = CLASSES[row % len(CLASSES)], f"sim-{row:06d}"
-        galaxy = simulate_galaxy(kind, rng, size)
+        distance = rng.spawn(1)[0].uniform(1, depth)
+        galaxy = simulate_galaxy(kind, rng, size, distance=distance)
         position = rng.uniform(0, 360), np.degrees(np.arcsin(rng.uniform(-0.3, 0.6)))
-        redshift = rng.uniform(0.02, 0.15) if rng.random() > 0.05 else np.nan
+        redshift = rng.uniform(0.02, 0.15) * distance / depth**0.5 if rng.random() > 0.05 else np.nan
         magnitudes = np.where(rng.random(3) < (0.08, 0.02, 0.02), -9999, galaxy.magnitudes)
         lot, label = rng.random(), str(rng.choice(CLASSES)) if rng.random() < mislabelled else kind
         drawn.append(
@@ -167,15 +176,16 @@ def simulate_survey(
     seed: int = 0,
     size: int = 256,
     mislabelled: float = 0,
+    depth: float = 1,
 ) -> tuple[Path, Path]:
     """Write JPEG cutouts, a catalogue and a shuffled photometry table with gaps; return the two tables' paths.
 
-    The `CLASSES` are equally common. A share of ``mislabelled`` galaxies
-    gets a label drawn at random. A galaxy depends on the seed and its row.
+    The `CLASSES` are equally common, at distances from 1 to ``depth``. A share of ``mislabelled`` galaxies gets a label
+    drawn at random. A galaxy depends on the seed and its row.
     """
     folder = Path(folder)
     (folder / "images").mkdir(parents=True, exist_ok=True)
-    draw = partial(_draw, partial(_save_jpeg, folder.absolute() / "images"), seed, size, mislabelled)
+    draw = partial(_draw, partial(_save_jpeg, folder.absolute() / "images"), seed, size, mislabelled, depth)
     catalogue, photometry = folder / "catalogue.csv", folder / "photometry.csv"
     _catalogue([row for _, row in _drawn(draw, count)], photometry).to_csv(catalogue, index=False)
     return catalogue, photometry
@@ -193,7 +203,7 @@ def simulate_hdf5(
     path = Path(path)
     rows: list[Any] = []
     photometry = path.with_name(f"{path.stem}-photometry.csv")
-    drawn = _drawn(partial(_draw, lambda _, rgb: rgb, seed, size, mislabelled), count)
+    drawn = _drawn(partial(_draw, lambda _, rgb: rgb, seed, size, mislabelled, 1), count)
     with closing(drawn), atomic_path(path) as written, h5py.File(written, "w") as file:
         images = file.create_dataset("images", (count, size, size, 3), np.uint8, **storage)
         # Whole chunks, so that none is compressed twice.

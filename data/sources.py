@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from fusion.data.galaxy import Galaxy
 from fusion.data.images import image_stem, is_fits
 from fusion.data.labels import LABEL_NAMES, class_order, read_labels
 from fusion.data.stores import digest
-from fusion.data.tables import read_table
+from fusion.data.tables import as_frame, read_table
 
 FILE_NAMES = ("file", "filename", "file_loc", "file_path", "path", "image", "image_path")
 COMPANIONS = {
@@ -30,6 +30,7 @@ COMPANIONS = {
     "psf": ("psf_file", "psf"),
 }
 ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", *COMPANIONS)
+InMemory: TypeAlias = pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]] | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ class Source:
                 "or pick one with --column file=NAME."
             )
         return self.cutouts
+
+    def file_names(self) -> list[str]:
+        """Return each galaxy's image file, relative to the source if it lies beside or within it; "" if it has none."""
+        folder = f"{self.path if self.path.is_dir() else self.path.parent}{os.sep}"
+        names = [str(galaxy.path or "").removeprefix(folder) for galaxy in self.cutouts]
+        return names or [""] * len(self.table)
 
     @cached_property
     def image_digest(self) -> str:
@@ -103,32 +110,32 @@ def open_source(source: str | Path | Source, column_names: Mapping[str, str] | N
     return replace(opened, column_names=column_names)
 
 
-def in_memory(
-    galaxies: pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]], catalogue: pd.DataFrame | None = None
-) -> Source:
-    """Make a source of a catalogue with a ``file`` column, or of images with a row each in ``catalogue``.
+def in_memory(galaxies: InMemory, catalogue: pd.DataFrame | None = None) -> Source:
+    """Make a source of a table with a ``file`` column, or of images or their files with a row each in ``catalogue``.
 
     An image is (height, width, 3) display colours or (height, width) flux. Without ids, images are numbered from 0.
     """
     # No later source can have this path, so its ids are never taken for those of a recorded one.
     path = Path("<memory>")
-    if isinstance(galaxies, pd.DataFrame):
-        return source_from_table(galaxies.reset_index(drop=galaxies.index.name is None), path, Path.cwd())
+    if hasattr(galaxies, "columns"):
+        return source_from_table(as_frame(galaxies), path, Path.cwd())
     single = isinstance(galaxies, np.ndarray) and (
         galaxies.ndim == 2 or (galaxies.ndim == 3 and galaxies.shape[-1] == 3)
     )
-    images = [np.asarray(image) for image in ([galaxies] if single else galaxies)]
-    table = pd.DataFrame(index=range(len(images))) if catalogue is None else catalogue
+    images: list[Any] = [galaxies] if single else list(galaxies)
+    table = pd.DataFrame(index=range(len(images))) if catalogue is None else as_frame(catalogue)
     if not images or len(table) != len(images):
         raise FusionError(
             f"there are {len(images)} images and {len(table)} catalogue rows; give one row for each image."
         )
-    table = table.reset_index(drop=table.index.name is None)
+    if all(isinstance(image, str | Path) for image in images):
+        return source_from_table(table.assign(file=list(map(str, images))), path, Path.cwd())
     if columns.find_column(table, columns.ID_NAMES) is None:
         table["id"] = range(len(table))
     source = source_from_table(table, path, None)
     cutouts = (
-        replace(galaxy, path=None, row=None, array=image) for galaxy, image in zip(source.cutouts, images, strict=True)
+        replace(galaxy, path=None, row=None, array=np.asarray(image))
+        for galaxy, image in zip(source.cutouts, images, strict=True)
     )
     return replace(source, cutouts=tuple(cutouts))
 
@@ -146,7 +153,7 @@ def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, orde
             "ra": ra,
             "dec": dec,
             "redshift": columns.optional_numbers(table, columns.REDSHIFT_NAMES),
-            "pxscale": columns.optional_numbers(table, ("pxscale", "pixscale", "pixel_scale")),
+            "pxscale": columns.optional_numbers(table, hdf5.PXSCALE_NAMES),
         },
         index=pd.Index(ids, name="id"),
     )

@@ -125,7 +125,8 @@ class Workdir:
                 self.set_aside("demo", *layout.OUTPUTS)
         elif remembered.exists() and remembered.resolve() != path.resolve():
             raise FusionError(
-                f"{self.path} holds work on {remembered}, not {path}. Choose another folder with --workdir."
+                f"{self.path} holds work on {remembered}, not {path}. Choose another folder with --workdir. "
+                "To add galaxies to this job, add them to its own source; only they are computed."
             )
         elif Path(record["source"]).resolve() != path.resolve() and not (opened and self._recognises(opened, record)):
             raise FusionError(
@@ -146,6 +147,11 @@ class Workdir:
 
     def open(self, source: str | Path | Source, *, may_have_moved: bool = False) -> Source:
         """Open a source with the columns that it names, and any others that were named for it here."""
+        if not isinstance(source, str | os.PathLike | Source):
+            raise FusionError(
+                f"this step needs a source on disk, for the work folder to remember; got a {type(source).__name__}. "
+                "Save it as a catalogue, and give its path."
+            )
         path, given = (source.path, source.column_names) if isinstance(source, Source) else (source, {})
         names = self.column_names(path, given, may_have_moved=may_have_moved)
         return open_source(source, None if names == given else names)

@@ -63,6 +63,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("galaxy-fusion")
     if name in ("data", "features", "morphometry"):
         return import_module(f"{__name__}.{name}")
     if name not in _MODULES:

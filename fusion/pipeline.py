@@ -11,7 +11,7 @@ from fusion.data import layout
 from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 from fusion.data.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
-from fusion.data.photometry import rematch_colours
+from fusion.data.photometry import catalogue_digest, rematch_colours
 from fusion.data.progress import note
 from fusion.data.sources import Source
 from fusion.data.stores import FORMAT_VERSION, digest, file_digest, read_json, read_parquet, write_json
@@ -20,8 +20,8 @@ from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.model.saved import MODEL_RECORD, WEIGHTS
 
 DEMO_GALAXIES = 400
-# Simulated classes are told apart without fail, which would leave the report no errors to show.
-DEMO_MISLABELLED = 0.12
+# Near galaxies with true labels are told apart without fail, which would leave the report no doubt or error to show.
+DEMO_DEPTH, DEMO_MISLABELLED = 8, 0.04
 FEATURES, MORPHOMETRY, COLOURS = f"{layout.FEATURES}/.zattrs", layout.MORPHOMETRY_TABLE, layout.COLOURS_TABLE
 TRAINED = (layout.SPLIT, f"{layout.MODEL}/{MODEL_RECORD}", f"{layout.MODEL}/{WEIGHTS}", layout.METRICS)
 AUDITED = (layout.AUDIT, f"{layout.FIGURES}/audit/{layout.SECTION_RECORD}")
@@ -60,7 +60,6 @@ class _Steps:
             return digest(version("galaxy-fusion"), FORMAT_VERSION, inputs, self.state(files))
 
         if self.done.get(name) == key():
-            note(f"{name}: unchanged, skipped")
             self.skipped.append(name)
             return
         self.results[name] = step()
@@ -97,6 +96,9 @@ def run(
         require_class_sizes(
             class_codes(labels, opened.classes), labels.index.to_numpy(), opened.classes, SMALLEST_CLASS, opened.path
         )
+        sizes = labels.value_counts()
+        listed = ", ".join(f"{name} {sizes[name]:,}" for name in opened.classes)
+        note(f"{len(opened.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
         galaxies, images = opened.galaxies(), opened.image_digest
         catalogue = opened.table_digest(*opened.table.columns)
         if photometry is not None and not Path(photometry).is_file():
@@ -107,6 +109,13 @@ def run(
                 (catalogue, sdss, photometry and file_digest(Path(photometry)), photometry_columns or None),
                 [COLOURS],
                 lambda: rematch_colours(opened, photometry, workdir, photometry_columns, sdss=sdss),
+            )
+        elif (folder / COLOURS).exists() and read_parquet(folder / COLOURS)[1]["catalogue_digest"] != catalogue_digest(
+            opened
+        ):
+            raise FusionError(
+                f"{opened.path} has changed since {folder / COLOURS} was made. Give --photometry TABLE or --sdss "
+                "again, or delete that file to go without colours."
             )
         options: dict[str, Any] = {"pooling": pooling, "precision": precision, "views": views}
         step(
@@ -146,7 +155,7 @@ def demo(
         open_backbone(backbone)
         folder.refuse_another(folder.path / DEMO_CATALOGUE)
         with atomic_path(folder.demo_source) as written:
-            tables = simulate_survey(written, galaxies, mislabelled=DEMO_MISLABELLED)
+            tables = simulate_survey(written, galaxies, mislabelled=DEMO_MISLABELLED, depth=DEMO_DEPTH)
             if _contents(written) != _contents(folder.demo_source):
                 folder.set_aside("simulation", folder.demo_source.name)
         catalogue, photometry = (folder.demo_source / table.name for table in tables)

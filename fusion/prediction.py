@@ -1,6 +1,6 @@
 """Classify new galaxies with a saved model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from fusion.data.errors import FusionError, require_range
 from fusion.data.matching import load_roster
 from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
 from fusion.data.provenance import Provenance
-from fusion.data.sources import Source, in_memory
+from fusion.data.sources import InMemory, Source, in_memory
 from fusion.data.tables import check_output, write_table
 from fusion.data.workdir import Workdir
 from fusion.features.backbone import find_backbone, open_backbone
@@ -48,7 +48,7 @@ SAMPLED_AT_ONCE = 500_000
 
 
 def predict(
-    source: str | Path | Source | pd.DataFrame | np.ndarray | Sequence[np.ndarray],
+    source: str | Path | Source | InMemory,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     out: str | Path | None = None,
@@ -65,8 +65,8 @@ def predict(
 ) -> pd.DataFrame:
     """Return a catalogue with a row for every galaxy, and write it to ``out`` in the format its extension names.
 
-    ``source`` may also be a DataFrame with a ``file`` column, or images in memory, whose ids, positions and
-    redshifts can be given in ``catalogue``. ``model`` is the work folder's by default. ``frequencies`` corrects
+    ``source`` may also be a table with a ``file`` column, a list of files, or images in memory, whose ids, positions
+    and redshifts can be given in ``catalogue``. ``model`` is the work folder's by default. ``frequencies`` corrects
     the probabilities to a survey's class counts or shares, by name, or to "equal". ``features`` is a ``.npy`` file
     for a model trained on imported ones, and ``backbone`` a folder with the model's pretrained weights.
     """
@@ -124,9 +124,10 @@ def predict(
         tables["morphometry"],
         tables["colours"],
     ]
-    table = pd.concat(parts, axis=1).assign(**flags).rename_axis("id").reset_index()
+    given = {"label": opened.table["label"], "file": opened.file_names()}
+    table = pd.concat(parts, axis=1).assign(**flags, **given).rename_axis("id").reset_index()
     table.attrs = {
-        **{name: saved.record[name] for name in ("classes", "leakage", "doubt")},
+        **{name: saved.record[name] for name in ("classes", "modalities", "leakage", "doubt")},
         "simulated": opened.simulated or saved.record["simulated"],
         "coverage": coverage,
         "class_frequencies": (classifier.calibration.frequencies if shares is None else shares).tolist(),

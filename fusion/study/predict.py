@@ -1,6 +1,5 @@
 """Vote fractions for new images, from a trained cell."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from fusion.data.errors import FusionError, require_range
 from fusion.data.layout import DEFAULT_WORKDIR, STUDY
 from fusion.data.matching import load_roster
 from fusion.data.schemas import Schema
-from fusion.data.sources import Source, in_memory
+from fusion.data.sources import InMemory, Source, in_memory
 from fusion.data.stores import read_json, reading
 from fusion.data.tables import check_output, write_table
 from fusion.data.workdir import Workdir
@@ -37,7 +36,7 @@ def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:
 
 
 def predict_votes(
-    source: str | Path | Source | pd.DataFrame | np.ndarray | Sequence[np.ndarray],
+    source: str | Path | Source | InMemory,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     cell: str | Path | None = None,

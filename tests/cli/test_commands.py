@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,34 @@ def test_run_repeats_only_what_changed(command, job, survey, backbone, tmp_path)
     assert skipped(survey[1]) == ALL_STEPS.removesuffix(", uncertainty")
     pd.read_csv(survey[1])[:60].to_csv(tmp_path / "fewer.csv", index=False)
     assert skipped(tmp_path / "fewer.csv") == "extract-features, morphometry"
+
+
+def test_run_stops_before_any_work_if_its_colours_are_out_of_date(command, job, own_survey, backbone):
+    (job / "source.json").unlink()
+    pd.read_csv(own_survey, dtype=str)[:-5].to_csv(own_survey, index=False)
+    before = (job / "features.zarr" / ".zattrs").read_bytes()
+    status, _, err = command("run", own_survey, "--backbone", backbone, "-w", job)
+    assert (status, "Give --photometry TABLE or --sdss again" in err) == (1, True)
+    assert "145 galaxies, 145 of them labelled: barred spiral 29, edge-on 29" in err
+    assert (job / "features.zarr" / ".zattrs").read_bytes() == before
+
+
+def test_predict_names_the_class_of_one_image_and_why_one_is_doubted(command, job, survey):
+    image = survey[0].parent / "images" / "sim-000002.jpg"
+    status, out, _ = command("predict", image, "--out", "one.csv", "-w", job)
+    assert (status, f"sim-000002: {pd.read_csv('one.csv')['predicted'][0]}, with a confidence" in out) == (0, True)
+    assert "No colours were used" in out
+    with Image.open(image) as picture:
+        picture.point(lambda level: min(level + 90, 255)).save("pale.png")
+    assert "another survey or stretch" in command("predict", "pale.png", "--out", "one.csv", "-w", job)[1]
+
+
+def test_the_version_and_short_help_and_no_folder_left_by_a_mistyped_source(command, tmp_path):
+    assert command("--version")[:2] == (0, f"galaxy-fusion {version('galaxy-fusion')}\n")
+    assert command("run", "-h")[:2] == command("run", "--help")[:2]
+    assert (command("run", "nowhere.csv")[0], list(tmp_path.iterdir())) == (1, [])
+    with pytest.raises(fusion.FusionError, match="needs a source on disk"):
+        fusion.run(pd.DataFrame({"file": ["a.png"]}), tmp_path / "run")
 
 
 def test_the_demo_says_it_is_simulated_and_makes_way_for_real_work(command, backbone, survey, tmp_path):

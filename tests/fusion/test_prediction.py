@@ -28,6 +28,14 @@ def test_a_copied_model_repeats_the_test_predictions_and_marks_its_training_set(
     np.testing.assert_allclose(table.loc[usual.index, PROBABILITIES], usual[PROBABILITIES], atol=1e-3)
 
 
+def test_a_work_folder_stands_for_its_model_and_colleagues_can_read_all_of_it(finished, fresh, tmp_path):
+    first, second = (fusion.predict(fresh[0], tmp_path / "no", model=each) for each in (finished, finished / "model"))
+    pd.testing.assert_frame_equal(first, second)
+    (tmp_path / "usual").touch()
+    modes = {path.stat().st_mode for path in (finished / "model").rglob("*") if path.is_file()}
+    assert modes == {(tmp_path / "usual").stat().st_mode}
+
+
 def test_new_galaxies_with_the_same_ids_need_no_photometry(job, fresh):
     table = fusion.predict(fresh[0], job)
     assert (table["predicted"] == pd.read_csv(fresh[0])["label"]).mean() > 0.5
@@ -42,11 +50,15 @@ def test_arrays_and_dataframes_give_what_files_give(job, fresh):
     catalogue["file"] = [str(fresh[0].parent / name) for name in catalogue["file"]]
     images = np.stack([np.asarray(Image.open(name)) for name in catalogue["file"]])
     expected = fusion.predict(fresh[0], job, photometry=fresh[1])
-    for table in (
-        fusion.predict(catalogue, job, photometry=photometry),
-        fusion.predict(images, job, catalogue=catalogue, photometry=photometry),
+    assert expected[["file", "label"]].to_dict("list") == pd.read_csv(fresh[0])[["file", "label"]].to_dict("list")
+    files, described = list(catalogue["file"]), catalogue.drop(columns="file")
+    for table, names in (
+        (fusion.predict(catalogue, job, photometry=photometry), files),
+        (fusion.predict(Table.from_pandas(catalogue), job, photometry=Table.from_pandas(photometry)), files),
+        (fusion.predict(files, job, catalogue=described, photometry=photometry), files),
+        (fusion.predict(images, job, catalogue=catalogue, photometry=photometry), ""),
     ):
-        pd.testing.assert_frame_equal(table, expected, atol=1e-4)
+        pd.testing.assert_frame_equal(table, expected.assign(file=names), atol=1e-4)
     np.testing.assert_allclose(*(fusion.predict(each, job)[PROBABILITIES] for each in (images[:1], images[0] / 255)))
 
 
