@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, examples
@@ -22,9 +23,14 @@ REDSHIFT_NAMES = ("redshift", "z_spec", "spec_z", "zsp", "z_phot", "photo_z")
 MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "--", "-", "...", "<na>")
 SENTINELS = (-99.0, -999.0, -9999.0)
 UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$")
+# Brackets may say that a column is another quantity than its name, or the one that is wanted among several.
+OTHER_QUANTITY = re.compile(r"\b(?:e|err|errors?|unc|uncertainty|sigma|std|flag|b?1950|fk4)\b", re.IGNORECASE)
+USUAL_BRACKETS = re.compile(r"\b(?:deg|degrees?|h:?m:?s|d:?m:?s|j?2000|icrs|mag|spec|spectroscopic)\b", re.IGNORECASE)
 DEGREES_IN = dict.fromkeys(("h", "hr", "hrs", "hour", "hours", "hourangle"), 15.0)
 DEGREES_IN |= dict.fromkeys(("rad", "radian", "radians"), 180 / np.pi)
 SPREADSHEET_DIGITS = 15
+# An SDSS objID, since DR8 and before. Its last 16 bits count the objects in a field, of which there are few thousand.
+SDSS_OBJID, FIELD_OBJECTS = r"1237[6-9]\d{14}|58[78]\d{15}", 2**13
 LONGEST_NAME = 200
 
 
@@ -33,16 +39,32 @@ def origin(table: pd.DataFrame) -> str:
     return table.attrs.get("path", "the table")
 
 
-def _plain(name: object) -> str:
-    return re.sub(r"[\W_]", "", UNIT.sub("", str(name)[:LONGEST_NAME].lower()))
+def plain(name: object) -> str:
+    """Return a column's name without case, punctuation or the brackets at its end."""
+    return _letters(UNIT.sub("", str(name)[:LONGEST_NAME]))
 
 
-def _spelled(table: pd.DataFrame, name: str) -> str | None:
-    """Return the column that is spelled most nearly so: a table may have both Gaia's Gmag and SDSS's gmag."""
-    for form in (str, str.lower, _plain):
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[:LONGEST_NAME].lower())
+
+
+def _brackets(name: object) -> str:
+    found = UNIT.search(str(name)[:LONGEST_NAME])
+    return found[1] if found else ""
+
+
+def _spelled(table: pd.DataFrame, name: str) -> list[str]:
+    """Return the column that is spelled most nearly so: a table may have both Gaia's Gmag and SDSS's gmag.
+
+    There are several if they differ only by brackets that do not tell which is meant.
+    """
+    for form in (str, str.lower, _letters):
         if (wanted := form(name)) and (found := [each for each in table.columns if form(str(each)) == wanted]):
-            return found[0]
-    return None
+            return found[:1]
+    if not (wanted := plain(name)):
+        return []
+    found = [each for each in table.columns if plain(each) == wanted and not OTHER_QUANTITY.search(_brackets(each))]
+    return [each for each in found if USUAL_BRACKETS.search(_brackets(each))][:1] or found
 
 
 def with_names(
@@ -56,7 +78,8 @@ def with_names(
     for role, name in (names or {}).items():
         if role not in roles:
             raise FusionError(f"{option} cannot name {role!r}; it takes {', '.join(roles)}.")
-        chosen[role] = _spelled(table, name)
+        found = _spelled(table, name)
+        chosen[role] = found[0] if len(found) == 1 else None
         if name and chosen[role] is None:
             raise FusionError(
                 f"{origin(table)}: there is no column {name!r}, which {option} named for {role}; "
@@ -88,7 +111,17 @@ def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
         return chosen[names[0]]
     # The ids may be the file names, but a column named for any other role has no second job.
     taken = {column for role, column in chosen.items() if role != "id"}
-    return next((found for name in names if (found := _spelled(table, name)) is not None and found not in taken), None)
+    for name in names:
+        found = [column for column in _spelled(table, name) if column not in taken]
+        if len(found) == 1:
+            return found[0]
+        # A single name is one try among the caller's several, so it may be passed over.
+        if found and len(names) > 1:
+            raise FusionError(
+                f"{origin(table)}: columns {examples(found)} could each be the {names[0]}. "
+                f"Rename those that are not{or_option(table, names[0])}."
+            )
+    return None
 
 
 def require_column(table: pd.DataFrame, names: Iterable[str], purpose: str) -> str:
@@ -126,11 +159,8 @@ def identifiers(table: pd.DataFrame, column: str, otherwise: str = "") -> pd.Ser
     if pd.api.types.is_float_dtype(cells):
         exact_below = 2.0 ** (24 if cells.dtype.itemsize == 4 else 53)
         rounded = (cells.abs() >= exact_below).fillna(False).to_numpy(bool)
-    # A spreadsheet that shows long ids in full has zeros for their last digits. Eight such zeros are no accident.
-    long = ids.str.fullmatch(rf"[1-9]\d{{{SPREADSHEET_DIGITS},}}").to_numpy(bool)
-    tails = ids[long].str[SPREADSHEET_DIGITS:]
-    if not rounded.any() and tails.str.len().sum() >= 8 and (tails.str.strip("0") == "").all():
-        rounded = long
+    if not rounded.any():
+        rounded = _rounded_in_full(ids)
     if rounded.any():
         row = int(rounded.argmax())
         raise FusionError(
@@ -139,6 +169,22 @@ def identifiers(table: pd.DataFrame, column: str, otherwise: str = "") -> pd.Ser
             f"Export the column again as text{or_option(table, 'id')}. {otherwise}".rstrip()
         )
     return ids
+
+
+def _rounded_in_full(ids: pd.Series) -> NDArray[np.bool_]:
+    """Return the long ids that have all their places but lost the last, if there are too many for chance."""
+    long = ids[ids.str.fullmatch(rf"[1-9]\d{{{SPREADSHEET_DIGITS},}}").to_numpy(bool)]
+    # A spreadsheet has zeros for the last digits. Eight are no accident, and each intact id asks for four more.
+    tails = long.str[SPREADSHEET_DIGITS:]
+    zeros = tails.str.strip("0") == ""
+    if tails[zeros].str.len().sum() >= 8 + 4 * (~zeros).sum():
+        return ids.isin(long[zeros]).to_numpy(bool)
+    # Other surveys' ids end in zero bits by design, but a float holds only one SDSS objID in 128 or 256.
+    sdss = long[long.str.fullmatch(SDSS_OBJID).to_numpy(bool)]
+    values = sdss.to_numpy(object).astype(np.int64)
+    floated = sdss[(values.astype(float).astype(np.int64) == values) & (values % 2**16 < FIELD_OBJECTS)]
+    enough = floated.nunique() >= 4 + len(long) - len(floated)
+    return ids.isin(floated).to_numpy(bool) & enough
 
 
 def numbers(table: pd.DataFrame, column: str) -> FloatArray:
@@ -178,14 +224,13 @@ def positions(table: pd.DataFrame) -> tuple[FloatArray, FloatArray]:
     return np.where(known, ra % 360, np.nan), np.where(known, dec, np.nan)
 
 
-def _unit(table: pd.DataFrame, column: str) -> str:
+def unit(table: pd.DataFrame, column: str) -> str:
     """Return the unit that the file records for a column, or that its name ends in."""
-    in_name = UNIT.search(str(column)[:LONGEST_NAME])
-    return table.attrs.get("units", {}).get(column, in_name[1] if in_name else "").strip().lower()
+    return table.attrs.get("units", {}).get(column, _brackets(column)).strip().lower()
 
 
 def _angles(table: pd.DataFrame, column: str, sexagesimal_unit: str, limit: float) -> FloatArray:
-    scale = DEGREES_IN.get(_unit(table, column), 1)
+    scale = DEGREES_IN.get(unit(table, column), 1)
     if pd.api.types.is_numeric_dtype(table[column]):
         values = numbers(table, column) * scale
     else:

@@ -45,8 +45,7 @@ def check_table(where: object, rows: int = 0, columns: int = 0, size_bytes: int 
 
 def check_unpacked(path: Path, limit_bytes: float = MAX_TABLE_BYTES) -> None:
     """Refuse a file that is, or unpacks to, more than a limit or far more than data of its size would."""
-    size = path.stat().st_size
-    allowed = min(limit_bytes, max(SMALL_BYTES, MAX_RATIO * size))
+    size, allowed = path.stat().st_size, _allowed_bytes(path, limit_bytes)
     with path.open("rb") as stream:
         start = stream.read(4)
     if start == b"PK\x03\x04":
@@ -56,7 +55,16 @@ def check_unpacked(path: Path, limit_bytes: float = MAX_TABLE_BYTES) -> None:
         # Seeking unpacks a block at a time and keeps nothing.
         with UNPACKERS[start[:3]](path) as stream:
             size = stream.seek(int(allowed) + 1)
-    if size > allowed:
+    check_content(path, size, limit_bytes)
+
+
+def _allowed_bytes(path: Path, limit_bytes: float) -> float:
+    return min(limit_bytes, max(SMALL_BYTES, MAX_RATIO * path.stat().st_size))
+
+
+def check_content(path: Path, size_bytes: int, limit_bytes: float = MAX_TABLE_BYTES) -> None:
+    """Refuse a file whose content, once unpacked, is more than a limit or far more than data of its size would be."""
+    if size_bytes > (allowed := _allowed_bytes(path, limit_bytes)):
         raise GalaxyError(f"{path}: the file holds more than {allowed / 2**20:,.0f} MiB, the limit for one of its size")
 
 

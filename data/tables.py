@@ -2,13 +2,11 @@
 
 import csv
 import gzip
-import io
 import json
 import re
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, islice, pairwise
+from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -19,8 +17,9 @@ import pyarrow.parquet as pq
 
 from fusion.data.atomic import atomic_path
 from fusion.data.columns import RA_NAMES, find_column
-from fusion.data.errors import FusionError, examples
-from fusion.data.limits import UNPACKING_ERRORS, check_table, check_unpacked
+from fusion.data.delimited import FORMULA, LONGEST_LINE, read_delimited
+from fusion.data.errors import FusionError
+from fusion.data.limits import UNPACKING_ERRORS, check_content, check_table, check_unpacked
 from fusion.data.stores import write_parquet
 
 if TYPE_CHECKING:
@@ -30,11 +29,13 @@ ASTROPY_FORMATS = {".fits": "fits", ".fit": "fits", ".ecsv": "ascii.ecsv", ".vot
 ASTROPY_FORMATS[".votable"] = "votable"
 READ_FORMATS = ASTROPY_FORMATS | {".tbl": "ascii.ipac"}
 OUTPUT_SUFFIXES = (".parquet", ".csv", *ASTROPY_FORMATS)
-SEPARATORS = (",", "\t", ";", "|", " ")
-SAMPLE_LINES, HEAD_LINES, LONGEST_LINE = 60, 2000, 2**20
-WIDEST_VECTOR, SPARSE_CELLS = 8, 10**6
-# What a spreadsheet would run as a formula. Signed numbers are left alone.
-FORMULA = r"(?:[=@\t\r]|[+-](?![\d.]+(?:[eE][+-]?\d+)?$))"
+WIDEST_VECTOR, PARQUET_BATCH_ROWS = 8, 1024
+# What starts a row and what declares columns, in the formats that have no count of them.
+MARKS = {
+    "votable": (rb"<TR\b", rb"<FIELD\b"),
+    "ascii.ecsv": (rb"(?m)^[^#\r\n]", rb"(?m)^# - \{?name:"),
+    "ascii.ipac": (rb"(?m)^[^\\|\r\n]", rb"(?m)^\|.*"),
+}
 
 
 def table_suffix(path: Path) -> str:
@@ -42,7 +43,7 @@ def table_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_table(path: str | Path) -> pd.DataFrame:
+def read_table(path: str | PathLike[str]) -> pd.DataFrame:
     """Read a table by its extension. Text cells stay text, so that long ids keep every digit.
 
     The result's ``attrs`` hold the ``path``, for messages, the ``separator`` of a text file, and any ``units``.
@@ -59,12 +60,15 @@ def read_table(path: str | Path) -> pd.DataFrame:
         check_unpacked(path)
         if suffix in (".parquet", ".pq"):
             table = _read_parquet(path)
+        elif suffix in READ_FORMATS:
+            table = _read_astropy(path, READ_FORMATS[suffix])
         else:
-            table = _read_astropy(path, READ_FORMATS[suffix]) if suffix in READ_FORMATS else _read_text(path)
+            with _open(path, "rt", "utf-8-sig") as stream:
+                table = read_delimited(stream, path, suffix)
     except UnicodeDecodeError as error:
         raise FusionError(f"{path}: this is not UTF-8 text ({error.reason}). Save it as CSV UTF-8.") from error
-    # Astropy raises TypeError for a FITS table that ends early.
-    except (OSError, ValueError, TypeError, csv.Error, pa.ArrowException, *UNPACKING_ERRORS) as error:
+    # Astropy raises TypeError for a FITS table that ends early, and KeyError for Parquet that lacks a column it lists.
+    except (OSError, ValueError, TypeError, KeyError, csv.Error, pa.ArrowException, *UNPACKING_ERRORS) as error:
         raise FusionError(f"{path}: cannot be read as a table: {str(error).strip()}") from error
     if table.empty:
         raise FusionError(f"{path}: the table has no rows.")
@@ -125,9 +129,11 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     with path.open("rb") as stream:
         wrapped = stream.read(4) != b"PAR1"
     with _open(path, "rb") if wrapped else path.open("rb") as stream:
-        about = pq.read_metadata(stream)
-        stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        check_table(path, about.num_rows, about.num_columns, max(stored, 8 * about.num_rows * about.num_columns))
+        file = pq.ParquetFile(stream)
+        _check_parquet(path, file)
+        # Astropy stores masks, units and coordinates in a way of its own.
+        if b"table_meta_yaml" in (file.schema_arrow.metadata or {}):
+            return _read_astropy(stream, "parquet")
         table = as_frame(pd.read_parquet(stream, dtype_backend="numpy_nullable"))
     table.attrs = {}
     for name in table.select_dtypes(include="object", exclude="string"):
@@ -136,134 +142,64 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return table
 
 
-def _read_astropy(path: Path, table_format: str) -> pd.DataFrame:
+def _check_parquet(path: Path, file: pq.ParquetFile) -> None:
+    about = file.metadata
+    stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    check_table(path, about.num_rows, about.num_columns, max(stored, 8 * about.num_rows * about.num_columns))
+    # A text that repeats is stored once, so only unpacking, a few rows at a time, tells its size.
+    size = 0
+    for name in (field.name for field in file.schema_arrow if not pa.types.is_primitive(field.type)):
+        for batch in file.iter_batches(PARQUET_BATCH_ROWS, columns=[name], use_threads=False):
+            cells = batch.column(0)
+            size += (cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells).nbytes
+            check_content(path, size)
+
+
+def _check_fits(path: Path) -> None:
     from astropy.io import fits
+
+    with fits.open(path) as file:
+        tables = [unit for unit in file if isinstance(unit, fits.BinTableHDU | fits.TableHDU)]
+        for unit in tables:
+            check_table(path, unit.header["NAXIS2"], unit.header["TFIELDS"], unit.size)
+        # Further tables with other columns describe the first, but one with its columns holds more galaxies.
+        names = [{str(name).lower() for name in unit.header["TTYPE*"].values()} for unit in tables]
+        if any(2 * len(names[0] & other) > len(names[0]) for other in names[1:]):
+            raise ValueError("it holds several tables with the same columns. Save the one you mean, or stack them.")
+
+
+def _check_markup(path: Path, table_format: str) -> None:
+    """Count the rows and columns of a table in text before astropy parses it."""
+    from astropy.utils.data import get_readable_fileobj
+
+    row, column = MARKS[table_format]
+    rows = columns = 0
+    with get_readable_fileobj(str(path.absolute()), encoding="binary") as stream:
+        while block := stream.read(LONGEST_LINE) + stream.readline(LONGEST_LINE):
+            rows += len(re.findall(row, block))
+            if table_format == "ascii.ipac":
+                columns = max([columns, *(line.count(b"|") - 1 for line in re.findall(column, block))])
+            else:
+                columns += len(re.findall(column, block))
+            # Astropy allocates the rows that a VOTable declares.
+            declared = re.findall(rb"nrows\s*=\s*[\"'](\d+)", block) if table_format == "votable" else []
+            # The names of an ECSV's columns have a line like a row's.
+            check_table(path, max([rows - (table_format == "ascii.ecsv"), *map(int, declared)]), columns)
+
+
+def _read_astropy(file: Path | IO[bytes], table_format: str) -> pd.DataFrame:
     from astropy.table import Table
     from astropy.utils.exceptions import AstropyWarning
 
-    options = {}
+    # Archives give fields IDs such as col_3.
+    options = {"use_names_over_ids": True} if table_format == "votable" else {}
     # Survey tables break the standards on units and names in ways that leave the values intact.
     with warnings.catch_warnings(action="ignore", category=AstropyWarning):
-        if table_format == "fits":
-            with fits.open(path) as file:
-                for unit in file:
-                    if isinstance(unit, fits.BinTableHDU | fits.TableHDU):
-                        check_table(path, unit.header["NAXIS2"], unit.header["TFIELDS"], unit.size)
-        elif table_format == "votable":
-            # Archives give fields IDs such as col_3, and astropy allocates the rows that a table declares.
-            options["use_names_over_ids"] = True
-            with _open(path, "rb") as stream:
-                declared = re.findall(rb"nrows\s*=\s*[\"'](\d+)", stream.read(LONGEST_LINE))
-            check_table(path, max(map(int, declared), default=0))
-        return as_frame(Table.read(path, format=table_format, **options))
-
-
-def _read_text(path: Path) -> pd.DataFrame:
-    with _open(path, "rt", "utf-8-sig") as stream:
-        lines = iter(lambda: stream.readline(LONGEST_LINE), "")
-        head: list[str] = []
-        for line in islice(lines, HEAD_LINES):
-            if len(line) == LONGEST_LINE:
-                raise ValueError(f"line {len(head) + 1} is longer than the limit of {LONGEST_LINE:,} characters.")
-            head.append(line)
-        separator, start = _find_header([line.rstrip("\n") for line in head], table_suffix(path))
-        header = head[start].lstrip("# ")
-        width = len(_cells(header, separator))
-        check_table(path, columns=width)
-        # What is left out becomes an empty line, so that the parser's messages count lines as an editor does.
-        body, line, rows = io.BytesIO(), header, 0
-        body.write(("\n" * start + header).encode())
-        for line in chain(head[start + 1 :], lines):
-            body.write(b"\n" if line.startswith(("# ", "```")) else line.encode())
-            rows += not line.isspace()
-    check_table(path, rows, width)
-    # A row has a separator for each column, and the parser would make up every cell that is left out.
-    if rows * width > max(2 * body.tell(), SPARSE_CELLS):
-        raise ValueError(f"the header has {width:,} columns, and most rows have far fewer.")
-    if not line.endswith("\n") and line[0] not in "#`" and _is_cut_short(line, header, separator):
-        raise ValueError(
-            f"it ends in the middle of a row ({line[:60]!r}), as an interrupted copy does. If it is whole, end it "
-            "with a new line."
-        )
-    body.seek(0)
-    table = pd.read_csv(
-        body,
-        sep=r"\s+" if separator == " " else separator,
-        header=None,
-        dtype=str,
-        keep_default_na=False,
-        skipinitialspace=True,
-    )
-    table = table.fillna("").apply(lambda column: column.str.strip())
-    names = table.iloc[0]
-    repeated = names[(names != "") & names.duplicated()]
-    if len(repeated):
-        raise ValueError(f"more than one column is named {examples(repeated.unique())}.")
-    filled = (table != "").sum(axis=1)
-    titles = (filled == 1) & table[0].str.startswith("#") & (len(names) > 1)
-    # Blank rows hold no galaxy, nor do the titles and headers that joining two files leaves.
-    table = table[(filled > 0) & ~titles & (table != names).any(axis=1)]
-    table = table.loc[:, names != ""].set_axis(list(names[names != ""]), axis=1)
-    table, units = _below_ruler(table)
-    table = table.reset_index(drop=True).apply(_unescaped)
-    table.attrs = {"separator": separator, "units": units}
-    return table
-
-
-def _is_cut_short(line: str, header: str, separator: str) -> bool:
-    cells = _cells(line, separator)
-    return any(map(str.strip, cells)) and len(cells) < len(_cells(header.rstrip("\n" + separator), separator))
-
-
-def _below_ruler(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Drop a row of dashes under the header, and return the row of units that VizieR puts above it."""
-    for number, (_, row) in enumerate(table[:2].iterrows()):
-        if row.str.fullmatch("-+" if number else "-*").all():
-            return table[number + 1 :], {name: unit for name, unit in table.iloc[0].items() if unit and number}
-        if row.str.fullmatch(r"[-+.,\d]*\d.*").any():
-            break
-    return table, {}
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    line = " ".join(line.split()) if separator == " " else line
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-
-
-def _unescaped(column: pd.Series) -> pd.Series:
-    quoted = column.str.startswith("'")
-    return column.mask(quoted, column[quoted].astype(object).str.replace(f"^'(?={FORMULA})", "", regex=True))
-
-
-def _find_header(lines: list[str], suffix: str) -> tuple[str, int]:
-    """Return the separator and the number of the header line, past titles, comments and empty rows."""
-    sample = [(n, line) for n, line in enumerate(lines) if line.strip(' \t,;|"') and not line.startswith("```")]
-    data = [line for _, line in sample if not line.startswith("#")][:SAMPLE_LINES]
-    if not data:
-        raise ValueError("the file is empty.")
-
-    def usual_width(separator: str) -> tuple[int, int]:
-        counts = Counter(len(_cells(line, separator)) for line in data)
-        return max(((lines, width) for width, lines in counts.items() if width > 1), default=(0, 1))
-
-    # Spaces occur inside cells, so they separate only when nothing else does.
-    separator = max(SEPARATORS[:-1], key=usual_width)
-    if usual_width(separator)[0] * 2 < len(data):
-        one_column = suffix == ".csv" and len(data[0].split()) == 1
-        separator = " " if usual_width(" ")[0] * 2 > len(data) and not one_column else ","
-    width = usual_width(separator)[1]
-    for number, line in sample:
-        found = [cell.strip() for cell in _cells(line.lstrip("# "), separator)]
-        named = [cell for cell in found if cell]
-        prose = line.startswith("#") and (separator == " " or len(found) != width) and number < _last_comment(sample)
-        if not prose and len(found) >= width and len(named) >= min(width, 2) and len(named) * 2 > min(width, 6):
-            return separator, number
-    return separator, sample[0][0]
-
-
-def _last_comment(sample: list[tuple[int, str]]) -> int:
-    """Return the line number of the comment just above the first uncommented line."""
-    return next((before for (before, _), (_, line) in pairwise(sample) if line[0] != "#"), 0)
+        if isinstance(file, Path) and table_format == "fits":
+            _check_fits(file)
+        elif isinstance(file, Path):
+            _check_markup(file, table_format)
+        return as_frame(Table.read(file, format=table_format, **options))
 
 
 def check_output(path: str | Path, keep: Iterable[Path] = ()) -> Path:
@@ -292,7 +228,9 @@ def write_table(table: pd.DataFrame, path: str | Path, metadata: Mapping[str, An
         if suffix == ".csv":
             for name in texts:
                 table[name] = table[name].str.replace(f"^(?={FORMULA})", "'", regex=True)
-            table.to_csv(partial, index=False)
+            # Without quotes, a row that starts with # would be taken for a comment.
+            marked = any(table[name].str.startswith("#").any() for name in table.columns[:1] if name in texts)
+            table.to_csv(partial, index=False, quoting=csv.QUOTE_NONNUMERIC if marked else csv.QUOTE_MINIMAL)
         else:
             _write_astropy(table, texts, partial, ASTROPY_FORMATS[suffix], metadata or {})
 

@@ -7,6 +7,8 @@ import zlib
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from astropy.io import fits
 from astropy.table import Table
@@ -102,3 +104,21 @@ def test_parquet_and_npz_are_judged_by_what_they_declare(monkeypatch, tmp_path):
     np.savez_compressed(tmp_path / "s.npz", train=np.zeros(2**20, int))
     assert "1,000 rows" in refusal(open_source, tmp_path / "t.parquet")[0]
     assert "holds more than" in refusal(read_split, tmp_path / "s.npz")[0]
+
+
+@pytest.mark.parametrize("as_categories", [False, True])
+def test_parquet_is_judged_by_the_size_of_a_text_that_it_repeats(as_categories, monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "SMALL_BYTES", 2**20)
+    notes = pa.DictionaryArray.from_arrays(np.zeros(5000, np.int32), ["x" * 5000])
+    pq.write_table(pa.table({"id": notes}), tmp_path / "t.parquet", store_schema=as_categories)
+    assert "holds more than" in refusal(open_source, tmp_path / "t.parquet")[0]
+
+
+@pytest.mark.parametrize(("name", "form"), [("t.ecsv", "ascii.ecsv"), ("t.tbl", "ascii.ipac"), ("t.vot", "votable")])
+@pytest.mark.parametrize(("limit", "cause"), [("MAX_ROWS", "3 rows"), ("MAX_COLUMNS", "3 columns")])
+def test_rows_and_columns_are_counted_in_every_format(name, form, limit, cause, monkeypatch, tmp_path):
+    Table({"id": [1, 2, 3], "a": [1, 2, 3], "b": [1, 2, 3]}).write(tmp_path / name, format=form)
+    monkeypatch.setattr(limits, limit, 3)
+    assert len(open_source(tmp_path / name).table) == 3
+    monkeypatch.setattr(limits, limit, 2)
+    assert cause in refusal(open_source, tmp_path / name)[0]

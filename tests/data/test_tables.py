@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from astropy.coordinates import SkyCoord
+from astropy.io import fits
 from astropy.table import MaskedColumn, QTable, Table
 from astropy.time import Time
 from hypothesis import given
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 from fusion.data import columns
 from fusion.data.errors import FusionError
+from fusion.data.labels import read_labels
 from fusion.data.tables import as_frame, read_table, write_table
 
 CLEAN = "id,label,ra,dec\n1237649918432116905,Round Smooth,10.5,-1.25\n007,Edge-on,359.75,45.5\n"
@@ -38,6 +40,19 @@ SAVED = {
     "fenced": "```csv\n" + CLEAN + "```",
     "no last line end": CLEAN.rstrip(),
     "quoted, between spaces": CLEAN.replace(",", "  ").replace("Round Smooth", '"Round Smooth"'),
+    "title as wide as the header": "Galaxy sample, DR17, Smith, 2024\n" + CLEAN,
+    "comment as wide as the header": "# Galaxy sample, DR17, Smith, 2024\n" + CLEAN,
+    "vizier's description": "#Column\tRAJ2000\t(F10.6)\t[ucd]\n" * 4 + CLEAN.replace(",", "\t"),
+    "separator after the rows only": CLEAN.replace("5\n", "5,\n"),
+    "R": '"id" "label" "ra" "dec"\n"1" "1237649918432116905" "Round Smooth" 10.5 -1.25\n'
+    '"2" "007" "Edge-on" 359.75 45.5\n',
+    "joined with byte-order marks": "\ufeff" + CLEAN.replace("\n007", "\n\ufeffid,label,ra,dec\n007"),
+    "joined commented headers": "#" + CLEAN.replace("\n007", "\n#id,label,ra,dec\n007"),
+    "comments among the rows": CLEAN.replace("\n007", '\n#see "this, too\n# 5,Ring,1,2\n007'),
+    "notes of several lines": CLEAN.replace("dec\n", 'dec,"my\nnote"\n')
+    .replace("-1.25", '-1.25,"one\n# two, ""2"""')
+    .replace("45.5", '45.5,tail 5"'),
+    "markdown": CLEAN.replace("dec\n", "dec\n:--,:-:,--:,---\n").replace(",", "|"),
     "pandas index": ",id,label,ra,dec\n0," + CLEAN.split("\n", 1)[1].replace("\n007", "\n1,007"),
 }
 
@@ -69,6 +84,15 @@ def test_gzip_and_whitespace(tmp_path):
         (b"id,ra,dec\n1,2,3\n2,3,4\n3,4,5,6\n", "Expected 3 fields in line 4"),
         (b"#Table1\nid,ra,dec\n1,2,3\n# note\n2,3,4\n3,4,5,6\n", "Expected 3 fields in line 6"),
         (b"id,ra,dec,label\n1,2,3,a\n2,3,4,b\n3,4,5", "ends in the middle of a row"),
+        (b"id label ra dec\n1 a 10 5\n2  11 6\n3 c 12 7\n", "line 3 has 3 cells for 4 columns"),
+        (b"id label ra dec \n1 a 10 5 \n2  11 6 \n3 c 12 7 \n", "line 3 has 3 cells for 4 columns"),
+        (b'id,ra,dec,note\n1,2,3,"ring\n2,3,4,\n3,4,5,tail 5"\n4,5,6,\n', "line 2 opens a double quote"),
+        (b'id,ra,dec,note\n1,2,3,ok\n2,3,4,"\n3,4,5,"\n4,5,6,ok\n', "line 3 opens a double quote"),
+        (b'id,size,ra,dec,note\n1,5",2,3,"ring\n2,6",3,4,\n', "line 2 opens a double quote"),
+        (b"id,ra,dec\n1,2,3\n#2,3,4\n", "line 3 starts with '#'"),
+        (b"id,ra,dec\n1,2,3,4\n2,3,4,5\n", "Expected 3 fields in line 2"),
+        (b"id,ra (mine),ra (theirs),dec\n1,2,3,4\n", "could each be the ra"),
+        (b"id,ra,dec\n1,2,3\nid,dec,ra\n2,3,4\n", "in another order"),
         (b"id,ra,dec\n1,150:30:00,3\n", "row 1: '150:30:00' is not hours:minutes:seconds"),
     ],
 )
@@ -136,6 +160,8 @@ def test_long_ids_stay_exact_beside_a_blank(name, packed, tmp_path):
         ["1.23764991843211699E18", "7"],
         ["1237649918432110000", "1237658614131980000"],
         [f"{float(each):.1f}" for each in LONG_IDS],
+        ["1237649918432110000", "1237658614131980000", "1237658614131990000", "1237658614131982447"],
+        [f"{LONG_IDS[0] + 65536 * field:.0f}" for field in range(4)],
         np.array([2**53 + 1, np.nan]),
         np.array([20242667, 1], np.float32),
     ],
@@ -151,7 +177,7 @@ def test_ids_that_only_look_like_numbers_are_kept():
     assert list(columns.identifiers(pd.DataFrame({"id": [20242667.0, np.nan]}), "id")) == ["20242667", ""]
 
 
-@pytest.mark.parametrize("name", ["t.fits", "t.ecsv", "t.vot"])
+@pytest.mark.parametrize("name", ["t.fits", "t.ecsv", "t.vot", "t.parquet"])
 def test_positions_follow_the_units_that_the_file_records(name, tmp_path):
     table = Table({"ra": [np.pi], "dec": [-np.pi / 4]}, units={"ra": "rad", "dec": "rad"})
     table.write(tmp_path / name, format="votable" if name == "t.vot" else None)
@@ -185,7 +211,7 @@ def test_half_a_file_is_refused(name, tmp_path):
         read_table(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["t.ecsv", "t.fits", None])
+@pytest.mark.parametrize("name", ["t.ecsv", "t.fits", "t.parquet", None])
 def test_a_skycoord_gives_icrs_positions_and_a_time_does_no_harm(name, tmp_path):
     where = SkyCoord([10, 200], [-5, 60], unit="deg").galactic
     table = Table({"id": ["a", "b"], "coord": where, "seen": Time([50000, 50001], format="mjd")})
@@ -205,3 +231,78 @@ def test_a_table_in_memory_keeps_its_masks_and_units_and_is_not_changed(kind):
     assert (table.colnames, table["id"].dtype.kind) == (["id", "ra", "dec", "mag"], "S")
     with pytest.raises(FusionError, match="DataFrame or an astropy Table; got dict"):
         as_frame({"id": [1]})
+
+
+def test_masked_cells_in_astropy_parquet_are_blank(tmp_path):
+    masked = {"label": MaskedColumn(["a", "0"], mask=[0, 1]), "objid": MaskedColumn(LONG_IDS, mask=[0, 1])}
+    Table(masked).write(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet")
+    assert list(read_labels(table, "label")) == ["a", ""]
+    assert list(columns.identifiers(table, "objid")) == [str(LONG_IDS[0]), ""]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (",file\n0,a.png\n1,b.png\n", [["a.png"], ["b.png"]]),
+        ("Galaxy sample, 2024\nfile,label\na.png,x\n", [["a.png", "x"]]),
+        ("id file label\n1 a.png x\n2 b.png \n", [["1", "a.png", "x"], ["2", "b.png", ""]]),
+        ("label,id\n#N/A,1\nx,2\n", [["#N/A", "1"], ["x", "2"]]),
+        ("id,label\n#1,x\n#2,y\n", [["#1", "x"], ["#2", "y"]]),
+        ("file,label\na.png,x\nb.png,name\n", [["a.png", "x"], ["b.png", "name"]]),
+    ],
+)
+def test_narrow_tables_keep_their_rows(text, rows, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    assert read_table(tmp_path / "t.csv").to_numpy().tolist() == rows
+
+
+def test_ids_that_look_like_comments_survive_csv(tmp_path):
+    write_table(pd.DataFrame({"id": ["#1", "# 2", "3"], "p": [0.5, np.nan, 1], "split": "val"}), tmp_path / "t.csv")
+    assert list(read_table(tmp_path / "t.csv")["id"]) == ["#1", "# 2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("names", "spellings", "meant"),
+    [
+        (["RA (B1950)", "RA (J2000)"], columns.RA_NAMES, "RA (J2000)"),
+        (["ra (err)", "RAJ2000"], columns.RA_NAMES, "RAJ2000"),
+        (["RA (deg)", "RA (h:m:s)"], columns.RA_NAMES, "RA (deg)"),
+        (["Redshift (error)", "Redshift (phot)", "Redshift (spec)"], columns.REDSHIFT_NAMES, "Redshift (spec)"),
+        (["Redshift (error)"], columns.REDSHIFT_NAMES, None),
+        (["class", "Label (by eye)"], ["label", "class"], "Label (by eye)"),
+    ],
+)
+def test_brackets_can_mark_another_quantity(names, spellings, meant):
+    assert columns.find_column(pd.DataFrame(columns=names), spellings) == meant
+
+
+def test_labels_that_are_numbers_are_read_by_value():
+    read = {"-99,0": "", "-99.000000": "", "−999": "", "-9.9e+01": "", "Unlabelled": "", "UNLABELED": ""}
+    read |= {"1,0": "1", "1": "1", "1.00": "1", "-1.0": "-1", "1.10": "1.10", "1.1": "1.1", "01": "01", "1e5": "1e5"}
+    assert list(read_labels(pd.DataFrame({"label": list(read)}), "label")) == list(read.values())
+    with pytest.raises(FusionError, match="row 2: '#REF!' is a spreadsheet's error"):
+        read_labels(pd.DataFrame({"label": ["a", "#REF!"]}), "label")
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [plate << 50 | fibre << 38 | 2024 << 24 | 26 << 10 for plate in (522, 1099) for fibre in range(1, 641)],
+        [(4397 << 48) + (number << 7) for number in range(2000)],
+        [LONG_IDS[0] + number for number in range(2000)],
+        [10**15 + 2 * number for number in range(2000)],
+    ],
+    ids=["specobjid", "gaia", "objid", "even"],
+)
+def test_ids_that_end_in_zeros_by_design_or_chance_are_kept(ids):
+    assert list(columns.identifiers(pd.DataFrame({"id": ids}), "id")) == list(map(str, ids))
+
+
+def test_a_second_fits_table_is_refused_if_it_holds_more_of_the_catalogue(tmp_path):
+    first, notes = (fits.table_to_hdu(Table(each)) for each in ({"id": [1], "ra": [2.0]}, {"key": ["a"]}))
+    fits.HDUList([fits.PrimaryHDU(), first, notes]).writeto(tmp_path / "one.fits")
+    fits.HDUList([fits.PrimaryHDU(), first, first.copy()]).writeto(tmp_path / "two.fits")
+    assert list(read_table(tmp_path / "one.fits")) == ["id", "ra"]
+    with pytest.raises(FusionError, match=r"two\.fits.*several tables"):
+        read_table(tmp_path / "two.fits")
