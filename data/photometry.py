@@ -1,5 +1,6 @@
 """Colours and absolute magnitudes from a table of SDSS photometry."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -37,6 +38,11 @@ SPELLINGS = (
     ("mag_{}", "model", False),
     ("{}", "model", False),
 )
+# The spellings that other photometric systems share, and the units that make r a radius.
+ANY_SYSTEM = ("{}mag", "mag_{}", "{}")
+RADIUS_UNITS = ("arcsec", "arcmin", "deg", "kpc", "mpc", "pix", "pixel", "pixels")
+# A spelling's columns by band, their magnitude type and whether they are dereddened.
+Spelled = tuple[dict[str, str], str, bool]
 PLAUSIBLE = {"mag": (5, 30), "g_r": (-1, 3.5), "u_r": (-1, 8), "abs_mag_r": (-28, -8)}
 # Below 600 km/s a galaxy's own motion rivals the Hubble flow, so its redshift gives no distance.
 REDSHIFT_RANGE = (0.002, 10)
@@ -81,22 +87,49 @@ def read_photometry(
 def _bands(table: pd.DataFrame, pattern: str) -> dict[str, str]:
     """Return by band the columns that follow a spelling, whichever the user named."""
     # VizieR's _r is the distance from the search position.
-    spelled = pd.DataFrame(columns=[name for name in table.columns if name != "_r"])
+    names = [name for name in table.columns if name != "_r" and columns.unit(table, name) not in RADIUS_UNITS]
+    spelled = pd.DataFrame(columns=names)
     found = {band: name for band in BANDS if (name := columns.find_column(spelled, [pattern.format(band)]))}
-    # Beside rmag, VizieR's Gmag is Gaia's and its Umag is Johnson's.
-    return {band: name for band, name in found.items() if found.get("r") != "rmag" or name not in ("Umag", "Gmag")}
+    if pattern not in ANY_SYSTEM or "r" not in found:
+        return found
+    # Beside r, G is Gaia's and U is Johnson's.
+    return {band: name for band, name in found.items() if _is_capital(band, name) == _is_capital("r", found["r"])}
 
 
-def _require_magnitudes(table: pd.DataFrame, column: str) -> None:
-    """Refuse an r-band column that holds something else, such as fluxes or radii."""
-    values = columns.numbers(table, column)
-    # SExtractor writes 99 for a non-detection, and other tables write 0.
-    given = values[np.isfinite(values) & (values != 0) & (values != 99)]
-    if len(given) >= 10 and np.isnan(_plausible(given, "mag")).mean() > 0.5:
-        raise FusionError(
-            f"{columns.origin(table)}: column {column!r} does not hold apparent magnitudes: its median is "
-            f"{np.median(given):.3g}, and most values lie outside 5 to 30. Convert it{columns.or_option(table, 'r')}."
-        )
+def _is_capital(band: str, column: str) -> bool:
+    """Tell whether a column with a spelling of `ANY_SYSTEM` writes its band as a capital."""
+    return band.upper() in re.sub("mag", "", column, count=1, flags=re.IGNORECASE).strip(" _-.([")[:1]
+
+
+def _best(spellings: list[Spelled]) -> Spelled:
+    """Return the first spelling with the most bands. Beside a small r, Rmag is another system's and comes last."""
+    any_small = any("R" not in found["r"] for found, _, _ in spellings)
+
+    def merit(spelling: Spelled) -> tuple[bool, int]:
+        foreign = any_small and re.fullmatch(r"R[\W_]*mag.*|[mM]ag[\W_]*R\W*", spelling[0]["r"])
+        return not foreign, len(spelling[0])
+
+    return max(spellings, key=merit)
+
+
+def _require_magnitudes(table: pd.DataFrame, names: dict[str, str]) -> dict[str, FloatArray]:
+    """Return the bands' columns, refusing one that holds something else, such as fluxes or radii."""
+    values = {band: columns.numbers(table, name) for band, name in names.items()}
+    # SExtractor writes 99 for a non-detection, and other tables write 99.99 or 0.
+    values = {band: np.where((each == 0) | (np.abs(each) // 1 == 99), np.nan, each) for band, each in values.items()}
+    checks = [(band, "mag", "its median", values[band]) for band in reversed(names)]
+    # The fluxes of faint galaxies lie in the range of magnitudes, but give no galaxy's colour.
+    checks += [(b, f"{b}_r", f"its median {b}−r", values[b] - values["r"]) for b in names if b != "r"]
+    for band, quantity, words, found in checks:
+        given = found[np.isfinite(found)]
+        if len(given) >= 10 and np.isnan(_plausible(given, quantity)).mean() > 0.5:
+            low, high = PLAUSIBLE[quantity]
+            raise FusionError(
+                f"{columns.origin(table)}: column {names[band]!r} does not hold apparent magnitudes: {words} is "
+                f"{np.median(given):.3g}, and most values lie outside {low} to {high}. "
+                f"Convert it{columns.or_option(table, band)}."
+            )
+    return {band: _plausible(each, "mag") for band, each in values.items()}
 
 
 def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, Any]]:
@@ -107,7 +140,7 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
     # A named column of a known spelling brings its type, and the other bands of that type.
     alike = [each for each in usable if any(each[0].get(band) == name for band, name in named.items() if name)]
     if "r" in named:
-        unknown: list[tuple[dict[str, str], str, bool]] = [({}, str(named["r"]), False)] if named["r"] else []
+        unknown: list[Spelled] = [({"r": name}, name, False)] if (name := named["r"]) else []
         usable = [each for each in alike if each[0]["r"] == named["r"]] or unknown
     else:
         usable = alike or usable
@@ -116,11 +149,10 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
             f"{columns.origin(table)}: no r-band magnitudes. Name the columns like dered_r, modelMag_r, rmag or r"
             f"{columns.or_option(table, 'r')}; they are {examples(table.columns, 12)}."
         )
-    found, kind, dereddened = next((each for each in usable if len(each[0]) > 1), usable[0])
+    found, kind, dereddened = _best(usable)
     names = {band: name for band in BANDS if (name := named.get(band, found.get(band)))}
     dust = _bands(table, "extinction_{}")
-    _require_magnitudes(table, names["r"])
-    values = {band: _plausible(columns.numbers(table, name), "mag") for band, name in names.items()}
+    values = _require_magnitudes(table, names)
     if not dereddened and set(dust) >= set(names):
         values = {band: values[band] - columns.numbers(table, dust[band]) for band in names}
         dereddened = True

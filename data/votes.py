@@ -133,6 +133,18 @@ def _are_counts(values: FloatArray) -> bool:
     return not len(uneven) or bool((uneven.max(axis=1) > 1 + ROUNDING).mean() > 0.5)
 
 
+def _refuse_percentages(table: pd.DataFrame, schema: Schema, values: FloatArray, totals: list[str | None]) -> None:
+    """Refuse answers that add up to 100 where the number of voters is another, or is not given and they are uneven."""
+    for question, sums, total in zip(schema.questions, schema.totals(values).T, totals, strict=True):
+        other = np.abs(columns.numbers(table, total) / 100 - 1) > ROUNDING if total else (values % 1).any(axis=1)
+        hundred = np.abs(sums / 100 - 1) <= ROUNDING
+        if not question.after and hundred.sum() > 0.9 * (sums > 0).sum() and np.asarray(other)[hundred].mean() > 0.5:
+            raise FusionError(
+                f"{columns.origin(table)}: the answers to {question.name!r} add up to 100, so they are percentages "
+                "and not counts. Divide the answers by 100."
+            )
+
+
 def _incomplete(table: pd.DataFrame, schema: Schema, names: list[str], short: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Return the rows with a blank answer that cannot stand for 0, because the question's others fall ``short``."""
     blank = np.isnan(np.stack([columns.numbers(table, name) for name in names], axis=1))
@@ -164,6 +176,7 @@ def _counts(
     if not (challenge or any(_key(name).endswith("fraction") for name in names)) and _are_counts(values):
         sums = schema.totals(values)
         asked = np.stack([_values(table, [name])[:, 0] if name else sums[:, n] for n, name in enumerate(stated)], 1)
+        _refuse_percentages(table, schema, values, [name or total for name in stated])
         values[_incomplete(table, schema, names, sums < asked - ROUNDING)] = 0
         people = sums.max(axis=1)
         if total and all(question.after for question in schema.questions):

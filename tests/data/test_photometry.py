@@ -53,6 +53,8 @@ def test_dereddened_magnitudes_are_preferred_and_recorded():
         ({"id": ["a", "a"], "r": [17.0, 18.0]}, "disagree"),
         ({"id": ["a"], "flux": 1.0}, "no r-band"),
         ({"id": list("abcdefghij"), "r": np.linspace(-22, -18, 10)}, "'r' does not hold apparent magnitudes"),
+        ({"id": list("abcdefghij"), "g": np.linspace(40, 400, 10), "r": 17.0}, "'g' does not hold apparent"),
+        ({"id": list("abcdefghij"), "g": np.linspace(6, 12, 10), "r": 19.5}, "'g' does not hold.*median g−r"),
         ({"r": [17.0]}, "needs an 'id' column"),
     ],
 )
@@ -113,3 +115,27 @@ def test_bands_that_share_a_fits_column_can_be_named(tmp_path):
 def test_an_astropy_table_serves_as_photometry():
     table = Table({"id": [b"a"], "g": [17.8], "r": [17.0]})
     assert match_colours(in_memory(CATALOGUE), table).table["g_r"][0] == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize(
+    ("photometry", "meant"),
+    [
+        ("Umag Rmag u g r", "u g r"),
+        ("Umag Gmag Rmag g r", "g r"),
+        ("u G r", "u r"),
+        ("U G R", "U G R"),
+        ("UMAG GMAG RMAG r", "UMAG GMAG RMAG"),
+        ("Mag_G Mag_R", "Mag_G Mag_R"),
+        ("dered_g dered_r modelMag_u modelMag_g modelMag_r", "modelMag_u modelMag_g modelMag_r"),
+        ("r(arcsec) g(mag) r(mag)", "g(mag) r(mag)"),
+        ("r(arcsec) g(model) r(model)", "g(model) r(model)"),
+    ],
+)
+def test_the_bands_are_of_one_system_and_as_many_as_the_table_has(photometry, meant):
+    found = colours(id=["a"], **dict.fromkeys(photometry.split(), 17.0))
+    assert list(found.conventions["columns"].values()) == meant.split()
+
+
+def test_extinction_is_subtracted_from_every_band_or_none():
+    found = colours(id=["a"], u=19.5, g=18.0, r=17.0, extinction_g=0.3, extinction_r=0.2)
+    assert (found.table["g_r"][0], found.conventions["extinction"]) == (1, "not corrected")

@@ -115,6 +115,8 @@ def test_a_bad_schema_is_named(text, cause, tmp_path):
         (lambda t: challenge(t).pipe(lambda f: pd.concat([f, f.sum().to_frame("Total").T])), "not a fraction"),
         (lambda t: pd.concat([t / 40, t[:1].set_axis(["Total"])]).assign(classifiers=40), "not a fraction"),
         (lambda t: challenge(t).assign(**{"Class1.1": np.nan}), "'Class1.1', row 1 is blank"),
+        (lambda t: (t * 2.5).round().assign(total_classifications=40), "percentages"),
+        (lambda t: t * 2.5, "percentages"),
         (lambda t: t.add_prefix("q"), "no column holds votes"),
     ],
 )
@@ -133,3 +135,9 @@ def test_the_published_layouts(real_data):
     assert (tree.counts.shape, challenge.counts.shape) == ((1000, 37), (5000, 17))
     assert tree.counts.loc["130549", "edgeon_no"] == pytest.approx(38 * 0.27, abs=0.01)
     assert challenge.counts.loc["100008", "rounded_in-between"] == pytest.approx(40 * 0.181684, abs=0.01)
+
+
+@pytest.mark.parametrize("total", [{}, {"total_classifications": 100}])
+def test_a_hundred_volunteers_are_not_taken_for_percentages(source, total):
+    true = volunteers(GZD5, source.table.index, people=100)
+    np.testing.assert_equal(read_votes(source, true.assign(**total)).counts.to_numpy(), true.to_numpy())
