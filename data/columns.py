@@ -20,6 +20,7 @@ DEC_NAMES = (
 )
 # A column named z is a band as often as a redshift, so it is never taken for either.
 REDSHIFT_NAMES = ("redshift", "z_spec", "spec_z", "zsp", "z_phot", "photo_z")
+PXSCALE_NAMES = ("pxscale", "pixscale", "pixel_scale")
 MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "--", "-", "...", "<na>")
 SENTINELS = (-99.0, -999.0, -9999.0)
 UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$")
@@ -28,6 +29,7 @@ OTHER_QUANTITY = re.compile(r"\b(?:e|err|errors?|unc|uncertainty|sigma|std|flag|
 USUAL_BRACKETS = re.compile(r"\b(?:deg|degrees?|h:?m:?s|d:?m:?s|j?2000|icrs|mag|spec|spectroscopic)\b", re.IGNORECASE)
 DEGREES_IN = dict.fromkeys(("h", "hr", "hrs", "hour", "hours", "hourangle"), 15.0)
 DEGREES_IN |= dict.fromkeys(("rad", "radian", "radians"), 180 / np.pi)
+ARCSECONDS_IN = {"deg": 3600, "degree": 3600, "degrees": 3600, "arcmin": 60, "mas": 0.001}
 SPREADSHEET_DIGITS = 15
 # An SDSS objID, since DR8 and before. Its last 16 bits count the objects in a field, of which there are few thousand.
 SDSS_OBJID, FIELD_OBJECTS = r"1237[6-9]\d{14}|58[78]\d{15}", 2**13
@@ -152,7 +154,8 @@ def texts(table: pd.DataFrame, column: str) -> pd.Series:
 
 def identifiers(table: pd.DataFrame, column: str, otherwise: str = "") -> pd.Series:
     """Return a column of ids as exact text, refusing ids that have lost digits. ``otherwise`` is more advice."""
-    ids, cells = texts(table, column), table[column]
+    # Both marks keep a spreadsheet from rounding a number.
+    ids, cells = texts(table, column).str.replace(r"""^(?:="(\d+)"|'(\d+))$""", r"\1\2", regex=True), table[column]
     # A float holds 15 digits for certain, so an exponent, or a point after more, shows that some may be lost.
     floated = r"\d(?:[.,]\d+[eE]\+?|[eE]\+)\d+|\d{17,}[.,]0+"
     rounded = cells.astype("string").fillna("").str.strip().str.fullmatch(floated).to_numpy(bool)
@@ -210,6 +213,13 @@ def optional_numbers(table: pd.DataFrame, names: Iterable[str]) -> FloatArray:
     """Return the first of the named columns as floats, or all NaN if the table has none."""
     column = find_column(table, names)
     return np.full(len(table), np.nan) if column is None else numbers(table, column)
+
+
+def pixel_scales(table: pd.DataFrame) -> FloatArray:
+    """Return the arcseconds in a pixel, or all NaN if the table does not say."""
+    if (column := find_column(table, PXSCALE_NAMES)) is None:
+        return np.full(len(table), np.nan)
+    return numbers(table, column) * ARCSECONDS_IN.get(unit(table, column).split("/")[0].strip(), 1)
 
 
 def positions(table: pd.DataFrame) -> tuple[FloatArray, FloatArray]:

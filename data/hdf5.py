@@ -30,7 +30,6 @@ GALAXY10_CLASSES = (
     "Edge-on with Bulge",
 )
 GALAXY10_KEYS = {"images", "ans", "ra", "dec", "redshift", "pxscale"}
-PXSCALE_NAMES = ("pxscale", "pixscale", "pixel_scale")
 MAX_SLAB_BYTES = 2**28
 FEWEST_SLAB_ROWS = 16
 # A file changed again this soon may keep the same dates, on a file system with a coarse clock.
@@ -88,7 +87,7 @@ def _column_keys(file: Any, named: Iterable[str]) -> tuple[str | None, list[str]
     # A name may be the path of a dataset inside a group.
     heading = pd.DataFrame(columns=sorted({*map(str, file), *(name for name in named if name in file)} - {"images"}))
     label = columns.find_column(heading, ("ans", *LABEL_NAMES))
-    usual = (["id"], columns.RA_NAMES, columns.DEC_NAMES, columns.REDSHIFT_NAMES, PXSCALE_NAMES)
+    usual = (["id"], columns.RA_NAMES, columns.DEC_NAMES, columns.REDSHIFT_NAMES, columns.PXSCALE_NAMES)
     found = [columns.find_column(heading, names) for names in (*usual, *([name] for name in named))]
     return label, sorted({key for key in (label, *found) if key})
 

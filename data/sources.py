@@ -153,7 +153,7 @@ def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, orde
             "ra": ra,
             "dec": dec,
             "redshift": columns.optional_numbers(table, columns.REDSHIFT_NAMES),
-            "pxscale": columns.optional_numbers(table, hdf5.PXSCALE_NAMES),
+            "pxscale": columns.pixel_scales(table),
         },
         index=pd.Index(ids, name="id"),
     )

@@ -4,6 +4,7 @@ import csv
 import gzip
 import json
 import re
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from os import PathLike
@@ -41,6 +42,11 @@ MARKS = {
 def table_suffix(path: Path) -> str:
     """Return the lower-case extension that tells the format, looking past ``.gz``."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+# Of the columns that this package writes.
+UNITS = {"ra": "deg", "dec": "deg", "rpetro_circ": "pix", "r50": "pix", "g_r": "mag", "u_r": "mag", "abs_mag_r": "mag"}
+COMMENT_CHARACTERS = 72
 
 
 def read_table(path: str | PathLike[str]) -> pd.DataFrame:
@@ -251,7 +257,12 @@ def _write_astropy(
             for name in table
         }
     )
+    for name in UNITS.keys() & set(out.colnames):
+        out[name].unit = UNITS[name]
     notes = [f"{key}: {json.dumps(value)}" for key, value in metadata.items()]
+    if table_format == "fits":
+        # Astropy would cut a long comment in the middle of a word.
+        notes = [line for note in notes for line in textwrap.wrap(note, COMMENT_CHARACTERS, break_on_hyphens=False)]
     out.meta.update({"description": "; ".join(notes)} if table_format == "votable" else {"comments": notes})
     # Astropy warns about column names with spaces, which all three formats can store.
     with warnings.catch_warnings(action="ignore", category=AstropyWarning):

@@ -84,6 +84,8 @@ def predict(
     tables = {"colours": _colours(opened, photometry, about.get("colours"))}
     tables["morphometry"] = _morphometry(opened, about.get("morphometry"), cache)
     roster = load_roster(opened, cache)
+    # Before the embeddings are loaded, as the search for copies needs as much memory as they do.
+    in_training = ids.isin(provenance.recognise(roster, opened.path, cache).index)
     failures, framing = roster["failure"].copy(), pd.Series("", ids, dtype=str)
     values = {name: table_inputs(tables[name], saved.columns[name], ids) for name in tables if name in about}
     inputs = {name: Picked.of(each) for name, each in values.items()}
@@ -112,7 +114,7 @@ def predict(
     unlike_training, found = found.pop("unlike_training").reindex(ids, fill_value=False), found.reindex(ids)
     found["prediction_set"] = [names if isinstance(names, list) else [] for names in found["prediction_set"]]
     flags = {
-        "in_training": ids.isin(provenance.recognise(roster, opened.path, cache).index),
+        "in_training": in_training,
         "unlike_training": unlike_training,
         "framing": framing,
         "leakage": saved.record["leakage"],

@@ -366,3 +366,11 @@ def test_damaged_tile_compression_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:heap].ljust(path.stat().st_size, b"\xff"))
     with pytest.raises(GalaxyError, match=r"g\.fits\.fz: truncated, damaged"):
         read_rgb(Galaxy("g", path))
+
+
+def test_ids_guarded_from_a_spreadsheet_and_pixel_scales_in_degrees(tmp_path):
+    rows = ['="1237649918432116905",a.png,7.2e-5', "'1237649918432116906,b.png,1e-4", "'tis,c.png,"]
+    (tmp_path / "c.csv").write_text("\n".join(["id,file,pixscale (deg/pix)", *rows, ""]))
+    table = open_source(tmp_path / "c.csv").table
+    assert list(table.index) == ["1237649918432116905", "1237649918432116906", "'tis"]
+    np.testing.assert_allclose(table["pxscale"], [0.2592, 0.36, np.nan])

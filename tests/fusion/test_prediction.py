@@ -73,6 +73,8 @@ def test_a_bad_galaxy_is_a_row_with_a_reason_in_every_format(suffix, job, fresh,
     assert list(table["id"]) == ["sim-000000", "text"]
     assert table["predicted"][0] in CLASSES
     assert "not a PNG or JPEG" in table["failure"][1]
+    if suffix in ("ecsv", "fits", "vot"):
+        assert [str(table[name].unit) for name in ("ra", "r50", "abs_mag_r")] == ["deg", "pix", "mag"]
 
 
 def test_junk_gets_no_confident_label(job, fresh):
