@@ -26,6 +26,7 @@ $(OUT)/%.txt:
 	} > $@.unfinished
 	mv $@.unfinished $@
 
+$(OUT)/copies.txt: | $(OUT)/scale.txt
 $(OUT)/accuracy.txt: | $(OUT)/extraction.txt
 $(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuning): | $(OUT)/accuracy.txt
 
@@ -72,7 +73,7 @@ $(PYTHON) benchmarks/morphometry_saturation.py $(DATA)
 $(PYTHON) benchmarks/morphometry_errors.py
 endef
 
-copies = $(PYTHON) benchmarks/copies.py $(DATA)
+copies = $(PYTHON) benchmarks/copies.py $(DATA) --among $(OUT)/simulated/survey-177460-64px/catalogue.csv
 
 epochs = $(PYTHON) benchmarks/study.py $(DATA)/gz2-fractions-5000/images $(DATA)/gz2-fractions-5000/labels.csv
 grid = $(FUSION) study $(call votes,gz2-fractions-5000) --image-size 64 --jobs 2 -w $(OUT)/grid

@@ -1,7 +1,7 @@
 """Time every command and its Python function, with peak memory: `python benchmarks/commands.py DATA FOLDER`.
 
 DATA holds `galaxy10-1000`, which gives the sizes up to 1,000. Larger ones are simulated, each galaxy drawn afresh at
-256 pixels, in an HDF5 file of Galaxy10's layout with gzip and h5py's own chunks.
+256 pixels, in an HDF5 file of Galaxy10's layout with gzip and h5py's own chunks, and in an uncompressed copy.
 FOLDER keeps them and the results; a second run measures only what is missing.
 """
 
@@ -10,6 +10,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import h5py
 import pandas as pd
 from measuring import MISLABELLED, Results, add_options, made, print_table, small_backbone
 
@@ -36,8 +37,17 @@ def simulated_galaxies(size: int, folder: Path) -> None:
     simulate_hdf5(folder / "gzip.h5", size, mislabelled=MISLABELLED, compression="gzip")
 
 
+def uncompressed_copy(packed: Path, folder: Path) -> None:
+    with h5py.File(packed) as old, h5py.File(folder / "plain.h5", "w") as new:
+        new.attrs.update(old.attrs)
+        for name, values in old.items():
+            copy, rows = new.create_dataset(name, values.shape, values.dtype), (values.chunks or values.shape)[0]
+            for start in range(0, len(values), rows):
+                copy[start : start + rows] = values[start : start + rows]
+
+
 def measure(results: Results, size: int, source: Path, table: Path, small: Path) -> None:
-    """Take one work folder through the job. Past 1,000 galaxies, what would only repeat long work is cut down."""
+    """Take one work folder through the job. Past 1,000 galaxies, `predict` is timed from the cache only."""
     top, photometry, large = results.folder / str(size), ("--photometry", table), size > REAL
     work = top / "steps"
 
@@ -56,8 +66,11 @@ def measure(results: Results, size: int, source: Path, table: Path, small: Path)
     if not large:
         new = "--model", work / layout.MODEL, "--out", top / "new.parquet"
         step("`predict`", source, *photometry, *new, folder=top / "no-cache")
-        step("`run`", source, *photometry, folder=top / "run")
         step("`demo`", "--galaxies", max(size, SMALLEST_DEMO), folder=top / "demo")
+    step("`run`", source, *photometry, folder=top / "run")
+    if large:
+        plain = made(source.parent.with_name(f"plain-{size}"), partial(uncompressed_copy, source)) / "plain.h5"
+        step("`run`, uncompressed", plain, *photometry, folder=top / "plain")
     if (work / layout.METRICS).exists() and not (top / "warm").exists():
         (top / "warm").mkdir()
         shutil.copyfile(work / layout.CACHE, top / "warm" / layout.CACHE)

@@ -15,9 +15,9 @@ from fusion.data.simulate import simulate_survey
 ADDED = 100
 
 
-def first_rows(survey: Path, count: int, catalogue: Path) -> None:
-    lines = (survey / "catalogue.csv").read_text().splitlines(keepends=True)
-    catalogue.write_text("".join(lines[: 1 + count]))
+def first_rows(survey: Path, count: int, catalogue: Path, skipped: int = 0) -> None:
+    header, *lines = (survey / "catalogue.csv").read_text().splitlines(keepends=True)
+    catalogue.write_text("".join([header, *lines[skipped:count]]))
 
 
 def measure(results: Results, size: int, survey: Path, backbone: Path) -> None:
@@ -40,6 +40,9 @@ def measure(results: Results, size: int, survey: Path, backbone: Path) -> None:
     first_rows(survey, size + ADDED, source)
     step(f"`extract-features`, {ADDED} added", source, *net)
     step(f"`morphometry`, {ADDED} added", source)
+    # With some training galaxies gone, copies are sought among the model's images and these at once.
+    first_rows(survey, size + ADDED, source, skipped=ADDED)
+    step("`predict`, cached, another catalogue", source, *photometry, "--out", work / "predicted.parquet")
 
 
 def main() -> None:
