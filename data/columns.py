@@ -25,7 +25,7 @@ MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "--", "-", "...
 SENTINELS = (-99.0, -999.0, -9999.0)
 UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$")
 # Brackets may say that a column is another quantity than its name, or the one that is wanted among several.
-OTHER_QUANTITY = re.compile(r"\b(?:e|err|errors?|unc|uncertainty|sigma|std|flag|b?1950|fk4)\b", re.IGNORECASE)
+OTHER_QUANTITY = re.compile(r"^e$|\b(?:err|errors?|unc|uncertainty|sigma|std|flag|b?1950|fk4)\b", re.IGNORECASE)
 USUAL_BRACKETS = re.compile(r"\b(?:deg|degrees?|h:?m:?s|d:?m:?s|j?2000|icrs|mag|spec|spectroscopic)\b", re.IGNORECASE)
 DEGREES_IN = dict.fromkeys(("h", "hr", "hrs", "hour", "hours", "hourangle"), 15.0)
 DEGREES_IN |= dict.fromkeys(("rad", "radian", "radians"), 180 / np.pi)

@@ -60,7 +60,7 @@ def read_delimited(stream: IO[str], path: Path, suffix: str) -> pd.DataFrame:
     table = table[(filled > 0) & ~titles & ~table.index.isin(_headers(table))]
     table = table.loc[:, names != ""].set_axis(list(names[names != ""]), axis=1)
     table, units = _below_ruler(table)
-    table = table.reset_index(drop=True).apply(_unescaped)
+    table = table.reset_index(drop=True).apply(unescaped)
     table.attrs = {"separator": separator, "units": units}
     return table
 
@@ -81,13 +81,14 @@ def _body(path: Path, start: int, header: str, lines: Lines, separator: str) -> 
     width, closed = len(_cells(header, separator)), _closed(separator).fullmatch
     check_table(path, columns=width)
     # What is left out becomes an empty line, so that the parser's messages count lines as an editor does.
-    body, line, rows, marked = io.BytesIO(), header, 0, []
+    body, line, rows, marked, doubtful = io.BytesIO(), header, 0, [], []
     body.write(("\n" * start + header).encode())
     for number, line in lines:
         if line[0] in "#`\ufeff" and not line.startswith(("#N/A", *FORMULA_ERRORS)):
             # Each of several joined files may start with a byte-order mark.
             line = line.lstrip("\ufeff")
             if _is_comment(line, header, separator):
+                doubtful += [number] * bool(re.match(rf"#\S.*{re.escape(separator)}\w", line))
                 line = "\n"
             elif line[0] == "#":
                 marked.append(number)
@@ -103,6 +104,11 @@ def _body(path: Path, start: int, header: str, lines: Lines, separator: str) -> 
         raise ValueError(
             f"line {marked[0]} starts with '#' and has the cells of a row. To leave it out, put a space after the "
             "'#'; to keep it, put its first cell in double quotes."
+        )
+    if marked and doubtful:
+        raise ValueError(
+            f"line {doubtful[0]} starts with '#' as the rows do, but has another number of cells. Give it every cell, "
+            "or put a space after the '#' to leave it out."
         )
     # A row has a separator for each column, and the parser would make up every cell that is left out.
     if rows * width > max(2 * body.tell(), SPARSE_CELLS):
@@ -180,7 +186,8 @@ def _cells(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
-def _unescaped(column: pd.Series) -> pd.Series:
+def unescaped(column: pd.Series) -> pd.Series:
+    """Remove the ``'`` that keeps a spreadsheet from running a cell."""
     quoted = column.str.startswith("'")
     if not quoted.any():
         return column

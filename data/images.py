@@ -25,8 +25,8 @@ IMAGE_SUFFIX = re.compile(rf"({PICTURE_SUFFIX}|{FITS_SUFFIX})$", re.IGNORECASE)
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 # Values that stay below this share of their range are on another scale, as 12 bits in 16 are, and show as black.
 DARKEST_SHARE = 1 / 16
-# Part of every cache key. Raise it when the same file would give other pixels.
-DECODING_VERSION = 1
+# Part of every cache key, for pictures and arrays and for FITS. Raise one when the same file would give other pixels.
+DECODING_VERSION, FITS_DECODING_VERSION = 1, 2
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,11 @@ def image_stem(name: str) -> str:
 def is_fits(path: Path) -> bool:
     """Tell a FITS file by its extension."""
     return re.search(f"({FITS_SUFFIX})$", path.name, re.IGNORECASE) is not None
+
+
+def decoding_version(galaxy: Galaxy) -> int:
+    """Return the version of the code that decodes a galaxy's image."""
+    return FITS_DECODING_VERSION if galaxy.path and is_fits(galaxy.path) else DECODING_VERSION
 
 
 def read_cutout(galaxy: Galaxy, hdu: int | str | None = None) -> Cutout:

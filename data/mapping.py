@@ -5,7 +5,7 @@ import platform
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from fusion.data.cache import open_cache
 from fusion.data.cluster import clustered, on_worker, run_all, slots
 from fusion.data.errors import FusionError, GalaxyError, is_full_disk
 from fusion.data.galaxy import Galaxy, parcels
-from fusion.data.images import DECODING_VERSION
+from fusion.data.images import decoding_version
 from fusion.data.keys import fill_keys
 from fusion.data.progress import progress_bar
 from fusion.data.stores import digest
@@ -60,7 +60,7 @@ class Mapped:
 
 def map_galaxies(galaxies: Sequence[Galaxy], task: Task, cache: Path | None, workers: int | None = None) -> Mapped:
     """Run a task on all cores (or ``workers``), computing only what the cache lacks. A bad galaxy is listed."""
-    recipe = digest(task.recipe, DECODING_VERSION)
+    recipe = lru_cache(partial(digest, task.recipe))
     fill_keys(galaxies, cache)
     results: dict[str, Any] = {}
     failures: dict[str, str] = {}
@@ -68,7 +68,7 @@ def map_galaxies(galaxies: Sequence[Galaxy], task: Task, cache: Path | None, wor
     with open_cache(cache) as store:
         for galaxy in galaxies:
             try:
-                key = f"{recipe}:{galaxy.whole_key if task.companions else galaxy.image_key}"
+                key = f"{recipe(decoding_version(galaxy))}:{galaxy.whole_key if task.companions else galaxy.image_key}"
             except GalaxyError as error:
                 failures[galaxy.id] = str(error)
             else:

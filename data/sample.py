@@ -14,7 +14,7 @@ from fusion.data.matching import find_twins, load_roster, twin_groups
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.sources import Source
-from fusion.data.split_files import read_split, write_split
+from fusion.data.split_files import read_split, read_written_split, write_split
 from fusion.data.splits import (
     PARTS,
     SMALLEST_CLASS,
@@ -27,6 +27,8 @@ from fusion.data.splits import (
 from fusion.data.stores import digest, file_digest, read_json, write_json
 from fusion.data.tables import check_output
 from fusion.data.workdir import Workdir, open_workdir
+
+KEY_LETTERS = 16
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,11 @@ class Sample:
         kinds = {name: kind for a, b, kind in self.twins[["first", "second", "kind"]].to_numpy() for name in (a, b)}
         return pd.concat([seen, added.assign(kind=[kinds[name] for name in added.index])]) if len(added) else seen
 
+    def images(self, ids: pd.Index) -> pd.Series:
+        """Return for some galaxies enough of their images' keys to know them again by, or "" where there is none."""
+        keys = self.source.image_keys()
+        return pd.Series([keys.get(name, "")[:KEY_LETTERS] for name in ids], ids)
+
     def digest(self) -> str:
         """Return a hash of everything that a split depends on."""
         return digest(self.source.table_digest("label", "ra", "dec"), self.source.image_digest)
@@ -101,18 +108,20 @@ class ChosenSplit:
         return made | ({"extended": True} if self.extended else {})
 
     def store(self, workdir: Workdir, sample: Sample) -> None:
-        """Make this the work folder's split. A ``split.csv`` that the user wrote is never overwritten."""
-        users = (workdir / layout.SPLIT).exists() and _split_record(workdir) is None
+        """Make this the work folder's split. One that no seed gives again, as the user's own, is never overwritten."""
+        before = _split_record(workdir) if (workdir / layout.SPLIT).exists() else {}
+        users, dropped = before is None, bool(before and before.get("extended") and not self.extended)
         if users and read_split(workdir / layout.SPLIT).equals(self.parts):
             return
         with together():
-            if users:
+            if users or dropped:
                 workdir.set_aside("split", layout.SPLIT)
             write_split(self.parts, workdir / layout.SPLIT)
             record = {
                 "settings": self.settings and asdict(self.settings),
                 "extended": self.extended,
                 "sample": sample.digest(),
+                "images": sample.images(self.parts.index).tolist(),
                 "file": file_digest(pending(workdir / layout.SPLIT)),
             }
             write_json(record, workdir / layout.SPLIT_RECORD)
@@ -124,21 +133,33 @@ def _split_record(workdir: Workdir) -> dict[str, Any] | None:
     return record if record and record["file"] == file_digest(workdir / layout.SPLIT) else None
 
 
-def _extended(sample: Sample, earlier: pd.Series, settings: SplitSettings) -> ChosenSplit:
+def _carried(earlier: pd.Series, then: list[str], now: pd.Series) -> pd.Series:
+    """Return the earlier parts under today's ids, given their images ``then`` and ``now``, and NaN for new galaxies.
+
+    A part follows its image, as ids may be row numbers. It stays with its id if that image is gone.
+    """
+    present, rows = set(now) - {""}, list(zip(earlier.index, then, earlier, strict=True))
+    by_both = {(name, image if image in present else None): part for name, image, part in rows}
+    by_image = {image: part for _, image, part in rows if image}
+    parts = [
+        by_both.get((name, image)) or by_image.get(image) or by_both.get((name, None)) for name, image in now.items()
+    ]
+    return pd.Series(parts, now.index, object)
+
+
+def _extended(sample: Sample, earlier: pd.Series, settings: SplitSettings, images: list[str] | None) -> ChosenSplit:
     """Carry a split over to a changed source, unless that leaves a class out of a part that needs it."""
-    fresh, kept = sample.split(settings), sample.split(settings, earlier)
-    labels = sample.roster.loc[fresh.index, "label"]
-    needing = PARTS if settings.protocol == "stratified" else PARTS[:1]
-    if any(set(labels[fresh == part]) - set(labels[kept == part]) for part in needing):
-        note(
-            "The source has changed so that the earlier split leaves a class out of a part. It is drawn afresh, so "
-            "scores are on other galaxies than before."
-        )
-        return ChosenSplit(fresh, settings)
-    note(
-        f"The source has changed. Galaxies keep their parts, and {(~kept.index.isin(earlier.index)).sum():,} join them."
-    )
-    return ChosenSplit(kept, settings, not kept.equals(fresh))
+    fresh = sample.split(settings)
+    # Before 0.3 a split's record held no images, without which a renumbered source cannot be told.
+    if images is not None:
+        carried = _carried(earlier, images, sample.images(fresh.index))
+        kept, labels = sample.split(settings, carried), sample.roster.loc[fresh.index, "label"]
+        needing = PARTS if settings.protocol == "stratified" else PARTS[:1]
+        if all(set(labels[fresh == part]) <= set(labels[kept == part]) for part in needing):
+            note(f"The source has changed. Galaxies keep their parts, and {carried.isna().sum():,} join them.")
+            return ChosenSplit(kept, settings, not kept.equals(fresh))
+    note("The source has changed and the earlier split no longer serves. Scores are on a new one, of other galaxies.")
+    return ChosenSplit(fresh, settings)
 
 
 def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, protocol: str | None) -> ChosenSplit:
@@ -153,10 +174,10 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
             stored = SplitSettings(**record["settings"])
             settings = replace(stored, protocol=protocol or stored.protocol)
             if settings == stored:
-                earlier = read_split(workdir / layout.SPLIT)
+                earlier = read_written_split(workdir / layout.SPLIT)
                 if record["sample"] == sample.digest():
                     return ChosenSplit(earlier, stored, record.get("extended", False))
-                return _extended(sample, earlier, stored)
+                return _extended(sample, earlier, stored, record.get("images"))
         elif record is None or protocol is None:
             file = workdir / layout.SPLIT
             note(f"Using your own split in {file}.")

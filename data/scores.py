@@ -45,9 +45,12 @@ def balanced_interval(codes: IntArray, correct: BoolArray | FloatArray) -> list[
     """
     counts = np.bincount(codes)
     counts, right = counts[counts > 0], np.bincount(codes, correct)[counts > 0]
+    if len(counts) == 1:
+        return wilson(right[0] / counts[0], counts[0])
     centre, recalls = ((right + 2 / len(counts)) / (counts + 4 / len(counts))).mean(), (right + 0.5) / (counts + 1)
     half = Z_95 * np.sqrt((recalls * (1 - recalls) / counts).sum()) / len(counts)
-    return np.clip([centre - half, centre + half], 0, 1).tolist()
+    score = (right / counts).mean()
+    return np.clip([min(centre - half, score), max(centre + half, score)], 0, 1).tolist()
 
 
 def classification_scores(codes: IntArray, predicted: IntArray, classes: Sequence[str]) -> dict[str, Any]:

@@ -67,10 +67,14 @@ class Source:
         names = [str(galaxy.path or "").removeprefix(folder) for galaxy in self.cutouts]
         return names or [""] * len(self.table)
 
+    def image_keys(self) -> dict[str, str]:
+        """Return by id a hash of each image that is named, or "" if it cannot be read."""
+        return {galaxy.id: _key_or_nothing(galaxy) for galaxy in self.cutouts}
+
     @cached_property
     def image_digest(self) -> str:
         """A hash of which image each id has. A store made from images records it, to be recognised when stale."""
-        return digest(sorted((galaxy.id, _key_or_nothing(galaxy)) for galaxy in self.cutouts))
+        return digest(sorted(self.image_keys().items()))
 
     def table_digest(self, *names: str) -> str:
         """Return a hash of the ids and the named columns, whatever the order of the rows."""

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fusion.data import columns
+from fusion.data.delimited import unescaped
 from fusion.data.errors import FusionError, examples
 from fusion.data.limits import UNPACKING_ERRORS, check_unpacked
 from fusion.data.splits import PARTS
@@ -22,6 +23,12 @@ PART_COLUMNS = ("split", "part", "subset", "set", "partition")
 def write_split(split: pd.Series, path: Path) -> None:
     """Write the columns ``id`` and ``split``."""
     write_table(pd.DataFrame({"id": split.index, "split": split.to_numpy()}), path)
+
+
+def read_written_split(path: Path) -> pd.Series:
+    """Read a CSV file that is as `write_split` left it. Its ids come back exactly, whatever they look like."""
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    return table["split"].set_axis(pd.Index(unescaped(table["id"]), name="id"))
 
 
 def read_split(path: str | Path, ids: pd.Index | None = None, lone_part: str | None = None) -> pd.Series:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError
+from fusion.data.images import decoding_version
 from fusion.data.layout import DEFAULT_WORKDIR, FEATURES
 from fusion.data.provenance import Provenance
 from fusion.data.sources import Source
@@ -51,6 +52,8 @@ def extract_features(
         precision = resolve(precision, model.family, best_device())
         embedder = Embedder(model, model.read_with(pooling), precision, views, greyscale, folder.cache)
         done = embedder(galaxies, opened.path)
+        # A model must not take features for its own once their images are decoded otherwise.
+        revised = sorted(set(map(decoding_version, galaxies)) - {1})
         about = {
             "backbone": model.name,
             "recipe": embedder.recipe,
@@ -60,7 +63,7 @@ def extract_features(
             "image_digest": opened.image_digest,
             "failures": done.mapped.failures,
             "cautions": done.cautions,
-            "digest": digest(embedder.recipe, opened.image_digest),
+            "digest": digest(embedder.recipe, opened.image_digest, *revised),
         }
         features = Features(pd.Index(done.ids, name="id"), done.embeddings, model.provenance, about)
         features.write(folder / FEATURES)

@@ -37,6 +37,14 @@ def test_the_cache_follows_content_and_not_names_or_dates(folder):
     assert map_galaxies(galaxies_in(folder), other, folder / "cache").results["b"] == b"x"
 
 
+def test_a_new_way_to_decode_fits_renews_those_results_alone(folder, monkeypatch):
+    (folder / "g.fits").write_text("g")
+    galaxies = [*galaxies_in(folder), Galaxy("g", folder / "g.fits")]
+    assert map_galaxies(galaxies, UPPER, folder / "cache").computed == 7
+    monkeypatch.setattr("fusion.data.images.FITS_DECODING_VERSION", 99)
+    assert map_galaxies(galaxies, UPPER, folder / "cache").computed == 1
+
+
 def test_bad_galaxies_are_listed_and_the_rest_are_done(folder):
     (folder / "a.png").write_bytes(b"")
     (folder / "c.png").write_bytes(b"\xff")

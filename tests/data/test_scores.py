@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from fusion.data.scores import balanced_interval, classification_scores, wilson
+from fusion.data.scores import balanced_accuracy, balanced_interval, classification_scores, wilson
 
 
 @given(st.integers(1, 500), st.floats(0, 1))
@@ -12,6 +12,15 @@ def test_wilsons_interval_agrees_with_scipy(count, share):
     right = round(share * count)
     expected = binomtest(right, count).proportion_ci(method="wilson")
     np.testing.assert_allclose(wilson(right / count, count), expected, atol=1e-4)
+
+
+@given(st.lists(st.tuples(st.integers(1, 40), st.sampled_from([0, 0.1, 0.5, 1])), min_size=1, max_size=6))
+def test_an_interval_holds_its_own_score(classes):
+    codes = np.repeat(np.arange(len(classes)), [size for size, _ in classes])
+    correct = np.array([recall for _, recall in classes])[codes]
+    low, high = balanced_interval(codes, correct)
+    assert low - 1e-9 <= balanced_accuracy(codes, correct) <= high + 1e-9
+    assert high > low
 
 
 def test_a_few_right_answers_do_not_prove_a_perfect_model():

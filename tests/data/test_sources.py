@@ -374,3 +374,11 @@ def test_ids_guarded_from_a_spreadsheet_and_pixel_scales_in_degrees(tmp_path):
     table = open_source(tmp_path / "c.csv").table
     assert list(table.index) == ["1237649918432116905", "1237649918432116906", "'tis"]
     np.testing.assert_allclose(table["pxscale"], [0.2592, 0.36, np.nan])
+
+
+def test_a_label_column_may_list_its_classes_and_a_short_row_among_marked_ids_is_not_lost(tmp_path):
+    (tmp_path / "c.csv").write_text("id,file,Morphology (E/S/Irr)\n#1,a.png,E\n#2,b.png,S\n")
+    assert open_source(tmp_path / "c.csv").classes == ("E", "S")
+    (tmp_path / "c.csv").write_text("id,file,label\n#1,a.png,E\n#2,b.png\n#3,c.png,S\n")
+    with pytest.raises(FusionError, match="line 3 starts with '#' as the rows do"):
+        open_source(tmp_path / "c.csv")

@@ -8,8 +8,10 @@ from PIL import Image
 
 import fusion
 from fusion.data import sky
-from fusion.data.split_files import read_split
+from fusion.data.sample import Sample, choose_split
+from fusion.data.split_files import read_split, read_written_split, write_split
 from fusion.data.splits import SplitSettings, assign_folds, assign_parts, extend_parts, leak_free
+from fusion.data.workdir import Workdir
 from fusion.model.saved import SavedModel
 
 
@@ -115,6 +117,35 @@ def test_corrected_labels_and_added_galaxies_leave_the_test_part_as_it_was(own_s
     third, about = trained(table)
     assert set(third[table.query("label == 'ring'")["id"]]) == {"train", "val", "test"}
     assert "extended" not in about
+    assert read_split(tmp_path / "earlier" / "split-1" / "split.csv").equals(second)
+
+
+def test_a_part_follows_its_image_when_rows_are_renumbered_and_its_id_when_the_image_is_made_again(
+    own_survey, tmp_path
+):
+    table = pd.read_csv(own_survey)
+    table.assign(id=range(150)).to_csv(own_survey, index=False)
+    before = fusion.make_split(own_survey, tmp_path).set_axis(table["file"])
+
+    def carried_over():
+        table[1:].assign(id=range(149)).to_csv(own_survey, index=False)
+        sample = Sample.of(fusion.open_source(own_survey), None)
+        chosen = choose_split(Workdir(tmp_path), sample, None, None)
+        chosen.store(Workdir(tmp_path), sample)
+        return chosen.parts.set_axis(table["file"][1:])
+
+    assert carried_over().equals(before[1:])
+    for name in before.index[before == "test"]:
+        with Image.open(own_survey.parent / name) as picture:
+            picture.save(own_survey.parent / name, quality=70)
+    assert carried_over().equals(before[1:])
+
+
+def test_a_folder_reads_back_its_own_split_whatever_the_ids_look_like(tmp_path):
+    ids = ["1237649918432110000", "1.2376E+018", "#1", "'123", "150.0", "=A1", "NA", "a,b", " c"]
+    split = pd.Series("train", pd.Index(ids, name="id"), name="split")
+    write_split(split, tmp_path / "split.csv")
+    assert read_written_split(tmp_path / "split.csv").equals(split)
 
 
 def test_split_files_as_arrays_and_tables(tmp_path):
