@@ -245,6 +245,11 @@ def catalogue_digest(source: Source) -> str:
     return source.table_digest("ra", "dec", "redshift")
 
 
+def colours_are_stale(about: Mapping[str, Any], source: Source) -> bool:
+    """Tell from the metadata of ``colours.parquet`` whether the source has changed since it was made."""
+    return bool(about["catalogue_digest"] != catalogue_digest(source))
+
+
 def add_colours(
     source: str | Path | Source,
     photometry: "str | Path | pd.DataFrame | Table | None" = None,

@@ -11,7 +11,7 @@ from fusion.data import layout
 from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 from fusion.data.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
-from fusion.data.photometry import catalogue_digest, rematch_colours
+from fusion.data.photometry import colours_are_stale, rematch_colours
 from fusion.data.progress import note
 from fusion.data.sources import Source
 from fusion.data.stores import FORMAT_VERSION, digest, file_digest, read_json, read_parquet, write_json
@@ -110,9 +110,7 @@ def run(
                 [COLOURS],
                 lambda: rematch_colours(opened, photometry, workdir, photometry_columns, sdss=sdss),
             )
-        elif (folder / COLOURS).exists() and read_parquet(folder / COLOURS)[1]["catalogue_digest"] != catalogue_digest(
-            opened
-        ):
+        elif (folder / COLOURS).exists() and colours_are_stale(read_parquet(folder / COLOURS)[1], opened):
             raise FusionError(
                 f"{opened.path} has changed since {folder / COLOURS} was made. Give --photometry TABLE or --sdss "
                 "again, or delete that file to go without colours."

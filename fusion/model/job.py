@@ -11,7 +11,7 @@ import pandas as pd
 from fusion.data import layout
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, require_choice
-from fusion.data.photometry import catalogue_digest
+from fusion.data.photometry import colours_are_stale
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
 from fusion.data.splits import class_codes
@@ -60,8 +60,8 @@ class Job:
             else:
                 table, metadata = read_parquet(folder / file)
                 tables[name], about[name] = table.set_index("id"), {**metadata, "digest": file_digest(folder / file)}
-            key = "catalogue_digest" if name == "colours" else "image_digest"
-            if about[name][key] != (catalogue_digest(source) if name == "colours" else source.image_digest):
+            made = about[name]
+            if colours_are_stale(made, source) if name == "colours" else made["image_digest"] != source.image_digest:
                 raise FusionError(
                     f"{source.path} has changed since {folder / file} was made. Run `fusion {command}` again."
                 )
