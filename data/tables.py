@@ -37,16 +37,14 @@ MARKS = {
     "ascii.ecsv": (rb"(?m)^[^#\r\n]", rb"(?m)^# - \{?name:"),
     "ascii.ipac": (rb"(?m)^[^\\|\r\n]", rb"(?m)^\|.*"),
 }
+# Of the columns that this package writes.
+UNITS = {"ra": "deg", "dec": "deg", "rpetro_circ": "pix", "r50": "pix", "g_r": "mag", "u_r": "mag", "abs_mag_r": "mag"}
+COMMENT_CHARACTERS = 72
 
 
 def table_suffix(path: Path) -> str:
     """Return the lower-case extension that tells the format, looking past ``.gz``."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-# Of the columns that this package writes.
-UNITS = {"ra": "deg", "dec": "deg", "rpetro_circ": "pix", "r50": "pix", "g_r": "mag", "u_r": "mag", "abs_mag_r": "mag"}
-COMMENT_CHARACTERS = 72
 
 
 def read_table(path: str | PathLike[str]) -> pd.DataFrame:
