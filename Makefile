@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# uv finds or fetches the Python that .python-version names. If it is not installed, it gets an environment of its own.
+UV := $(or $(shell command -v uv),.uv/bin/uv)
 PARTS := data features morphometry cli
 DATA ?= ../shared/data
 OUT ?= bench-run
@@ -8,9 +10,13 @@ OUT ?= bench-run
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet --disable-pip-version-check uv
+
+.venv/installed: pyproject.toml .python-version | $(UV)
+	$(BIN)/python -V 2>/dev/null | grep -qF "Python $$(cat .python-version)." || $(UV) venv --quiet --clear .venv
+	$(UV) pip install --quiet --python .venv --editable ".[dev]"
 	touch $@
 
 demo: setup
@@ -25,7 +31,7 @@ bench: .venv/benchmarks
 	$(MAKE) --file benchmarks/Makefile DATA=$(DATA) OUT=$(OUT) $(ONLY)
 
 .venv/benchmarks: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(UV) pip install --quiet --python .venv --editable ".[bench]"
 	touch $@
 
 lint: setup

@@ -36,5 +36,5 @@ def scenes_of(galaxies: Sequence[Galaxy]) -> Iterator[tuple[str, Scene]]:
         try:
             cutout, companions = load(galaxy)
             yield galaxy.id, cutout_scene(cutout, companions=companions)
-        except (GalaxyError, UnmeasurableError):
+        except GalaxyError, UnmeasurableError:
             continue

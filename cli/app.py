@@ -11,6 +11,7 @@ import fusion
 from fusion.cli import conclude, prepare, study, whole
 from fusion.cli.download import download
 from fusion.cli.morphometry import morphometry
+from fusion.cli.predict import predict
 from fusion.data.errors import FusionError, is_full_disk
 
 INTERRUPTED = 130
@@ -29,7 +30,7 @@ app = typer.Typer(
 for command in (
     *(whole.demo, whole.run, download),
     *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
-    *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, conclude.predict),
+    *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, predict),
     *(study.study, study.predict_votes),
 ):
     # Left to itself, the list of commands cuts each summary short.

@@ -62,6 +62,9 @@ PoolingOption = Annotated[
 PrecisionOption = Annotated[
     Literal["auto", "fp32", "bf16", "int8"], typer.Option(help="auto is the fastest that agrees with fp32 here.")
 ]
+PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
+CoverageOption = Annotated[float, typer.Option(help="How often a prediction set must hold the true class.")]
+ByClassOption = Annotated[bool, typer.Option("--by-class", help="Reach that coverage within every class.")]
 ViewsOption = Annotated[int, typer.Option(min=1, max=16, help="Average over this many turns, flips and zooms.")]
 
 
@@ -93,7 +96,7 @@ def photometry_names(photometry: Path | None, given: list[str] | None, sdss: boo
     return column_names(given, "--photometry-column")
 
 
-def named_source(source: Path, column: list[str] | None, workdir: Path) -> "Path | Source":
+def named_source(source: Path, column: list[str] | None, workdir: Path) -> Path | Source:
     """Open a source with the columns that --column names and those that ``workdir`` remembers, if any."""
     from fusion.data.sources import open_source
     from fusion.data.workdir import Workdir

@@ -10,29 +10,22 @@ from fusion.audit.findings import EXIT_CODES
 from fusion.cli import words
 from fusion.cli.common import (
     DEFAULT_WORKDIR,
+    ByClassOption,
     ColumnOption,
+    CoverageOption,
     FoldsOption,
+    PassesOption,
     PermutationOption,
-    PhotometryColumnOption,
-    PhotometryOption,
-    SchedulerOption,
-    SdssOption,
     SeedOption,
-    SourceArgument,
     SplitOption,
     StratifiedOption,
     WorkdirOption,
-    keep_a_cache,
     named_source,
-    photometry_names,
     protocol,
 )
 from fusion.data import layout
 
 LeakageOption = Annotated[bool, typer.Option("--allow-leakage", help="Score anyway, marking every output as leaking.")]
-PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
-CoverageOption = Annotated[float, typer.Option(help="How often a prediction set must hold the true class.")]
-ByClassOption = Annotated[bool, typer.Option("--by-class", help="Reach that coverage within every class.")]
 
 
 def _names(listed: str | None) -> list[str] | None:
@@ -151,74 +144,3 @@ def ablate(
         typer.echo(line.rstrip())
     typer.echo("\n".join(result["conclusions"]))
     words.say_marks(result)
-
-
-def _frequencies(given: list[str] | None) -> dict[str, float] | str | None:
-    if not given or given == ["equal"]:
-        return given[0] if given else None
-    try:
-        return {name: float(share) for name, share in (each.rsplit("=", 1) for each in given)}
-    except ValueError as error:
-        raise typer.BadParameter(
-            "write CLASS=NUMBER once for each class, or equal", param_hint="--frequency"
-        ) from error
-
-
-def predict(
-    source: SourceArgument,
-    out: Annotated[Path, typer.Option(metavar="TABLE", help="The catalogue: .parquet, .csv, .ecsv, .fits or .vot.")],
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
-    photometry: PhotometryOption = None,
-    model: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the work folder's.")
-    ] = None,
-    frequency: Annotated[
-        list[str] | None, typer.Option(metavar="CLASS=N", help="Your survey's share of a class, for each; or equal.")
-    ] = None,
-    passes: PassesOption = 30,
-    coverage: CoverageOption = 0.9,
-    by_class: ByClassOption = False,
-    features: Annotated[Path | None, typer.Option(metavar="FILE.npy", help="For a model of imported features.")] = None,
-    backbone: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The model's pretrained weights, offline.")
-    ] = None,
-    seed: SeedOption = 0,
-    sdss: SdssOption = False,
-    column: ColumnOption = None,
-    photometry_column: PhotometryColumnOption = None,
-    scheduler: SchedulerOption = None,
-) -> None:
-    """Classify new galaxies with a saved model."""
-    from fusion.data.layout import MODEL
-    from fusion.data.photometry import read_photometry
-    from fusion.data.sdss import query_sdss
-    from fusion.data.tables import check_output
-    from fusion.data.workdir import Workdir
-    from fusion.model.saved import SavedModel
-
-    names, frequencies = photometry_names(photometry, photometry_column, sdss), _frequencies(frequency)
-    opened = named_source(source, column, workdir)
-    check_output(out, keep=[photometry] if photometry else [])
-    magnitudes = read_photometry(photometry, names) if photometry and names else photometry
-    if model:
-        keep_a_cache(workdir)
-    if sdss:
-        # A missing model is found before SkyServer is asked anything.
-        SavedModel.open(model or workdir / MODEL)
-        magnitudes = query_sdss(opened, Workdir(workdir).cache_if_made)
-    with fusion.on_cluster(scheduler):
-        table = fusion.predict(
-            opened,
-            workdir,
-            out=out,
-            model=model,
-            photometry=magnitudes,
-            features=features,
-            backbone=backbone,
-            passes=passes,
-            coverage=coverage,
-            by_class=by_class,
-            frequencies=frequencies,
-            seed=seed,
-        )
-    words.say_predictions(table, out, bool(photometry or sdss))

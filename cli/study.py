@@ -107,7 +107,7 @@ def study(
     say_failures(about["failures"], done.folder / "study.json")
 
 
-def _say_cost(cost: "pd.DataFrame") -> None:
+def _say_cost(cost: pd.DataFrame) -> None:
     from fusion.study.report import duration
 
     for name, (galaxies, epochs, seconds) in cost.iterrows():
@@ -120,7 +120,7 @@ def _say_cost(cost: "pd.DataFrame") -> None:
     )
 
 
-def _say_results(results: "xr.Dataset", trained: int) -> None:
+def _say_results(results: xr.Dataset, trained: int) -> None:
     from fusion.study import report
     from fusion.study.findings import findings
 

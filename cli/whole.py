@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from fusion.pipeline import Run
 
 
-def _finish(done: "Run", workdir: Path) -> None:
+def _finish(done: Run, workdir: Path) -> None:
     tell = {"extract-features": words.say_features, "morphometry": words.say_morphometry, "colours": words.say_colours}
     for name, say in tell.items():
         if name in done.results:

@@ -11,8 +11,6 @@ from fusion.cli.common import say_failures
 from fusion.data import layout
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from fusion.audit.audit import Audit
     from fusion.data.photometry import Colours
     from fusion.features.extract import Extraction
@@ -21,9 +19,6 @@ if TYPE_CHECKING:
 
 DETAILS_SHOWN = 2
 FEW_TESTED = 100
-# So many predictions are printed one by one.
-FEW_PREDICTED = 5
-UNLIKE = {"embedding": "junk or an artefact", "compact": "a star", "sky": "another survey or stretch"}
 PIXELS = {
     "linear": "linear flux",
     "display": "a display stretch, so values are not comparable with those published for linear flux",
@@ -38,7 +33,7 @@ def score(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
     return with_interval(scores, name, sign)
 
 
-def _tally(names: Iterable[str] | Mapping[str, int]) -> str:
+def tally(names: Iterable[str] | Mapping[str, int]) -> str:
     return "; ".join(f"{name} {count:,}" for name, count in Counter(names).most_common())
 
 
@@ -50,7 +45,7 @@ def say_marks(marks: Mapping[str, Any]) -> None:
         echo(warning["words"])
 
 
-def say_features(done: "Extraction", workdir: Path) -> None:
+def say_features(done: Extraction, workdir: Path) -> None:
     """Report an extraction or an import."""
     (count, width), about = done.features.embeddings.shape, done.features.about
     how = "imported, of unknown origin"
@@ -61,12 +56,12 @@ def say_features(done: "Extraction", workdir: Path) -> None:
         )
     echo(f"Features: {count:,} galaxies × {width} in {workdir / layout.FEATURES} ({how}).")
     if cautions := about.get("cautions"):
-        each = _tally(caution for words in cautions.values() for caution in words.split("; "))
+        each = tally(caution for words in cautions.values() for caution in words.split("; "))
         echo(f"  Framing cautions on {len(cautions):,}, listed in that file's attribute 'cautions': {each}.")
     say_failures(done.failures, "that file's attribute 'failures'")
 
 
-def say_morphometry(measured: "MorphometryTable", workdir: Path) -> None:
+def say_morphometry(measured: MorphometryTable, workdir: Path) -> None:
     """Report morphometry."""
     echo(
         f"Morphometry: {measured.complete:,} of {len(measured.table):,} galaxies have all five statistics "
@@ -75,11 +70,11 @@ def say_morphometry(measured: "MorphometryTable", workdir: Path) -> None:
     echo(f"  Pixels: {PIXELS[measured.pixel_kind]}.")
     for title, counts in (("Missing", measured.missing), ("Cautions", measured.cautions)):
         if counts:
-            echo(f"  {title}: {_tally(counts)}.")
+            echo(f"  {title}: {tally(counts)}.")
     say_failures(measured.failures, "the column 'failure'")
 
 
-def say_colours(colours: "Colours", workdir: Path) -> None:
+def say_colours(colours: Colours, workdir: Path) -> None:
     """Report a match with photometry."""
     known, used = colours.table.count(), colours.conventions
     how = f"within {used['match_radius_arcsec']:g}″" if used["match"] == "sky" else "by id"
@@ -115,7 +110,7 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
     say_marks(metrics)
 
 
-def say_audit(audit: "Audit", workdir: Path) -> None:
+def say_audit(audit: Audit, workdir: Path) -> None:
     """Report an audit in a few lines."""
     echo(f"Audit: {audit.verdict} (compared by {', '.join(audit.compared_by)}), in {workdir / layout.AUDIT}.")
     if audit.doubt:
@@ -133,7 +128,7 @@ def say_audit(audit: "Audit", workdir: Path) -> None:
     say_failures(audit.failures, "audit.json")
 
 
-def say_uncertainty(result: "Uncertainty", workdir: Path) -> None:
+def say_uncertainty(result: Uncertainty, workdir: Path) -> None:
     """Report how well the uncertainties hold."""
     summary = result.summary
     echo(f"Uncertainty: {summary['galaxies']:,} held-out galaxies, in {workdir / layout.UNCERTAINTY_TABLE}.")
@@ -146,27 +141,3 @@ def say_uncertainty(result: "Uncertainty", workdir: Path) -> None:
         f"  Errors are found with an AUROC of {score(summary, 'auroc_confidence')} by confidence, "
         f"{score(summary, 'auroc_entropy')} by entropy"
     )
-
-
-def say_predictions(table: "pd.DataFrame", out: Path, with_photometry: bool) -> None:
-    """Report a catalogue of predictions."""
-    good, failed = table[table["failure"] == ""], table[table["failure"] != ""]
-    echo(f"Predictions: {len(good):,} of {len(table):,} galaxies, in {out}.")
-    if len(good) > FEW_PREDICTED:
-        echo(f"  Classes: {_tally(good['predicted'])}.")
-    else:
-        for row in good.itertuples():
-            echo(f"  {row.id}: {row.predicted}, with a confidence of {row.confidence:.2f}")
-    echo(f"  Among the galaxies that shaped the model (in_training): {table['in_training'].sum():,}.")
-    if len(reasons := good.loc[good["unlike_training"], "unlike_reason"]):
-        echo(f"  Unlike its training set, so given nearly equal probabilities (unlike_training): {len(reasons):,}.")
-        for reason, count in reasons.value_counts().items():
-            echo(f"    {count:,} by the test '{reason}', which suggests {UNLIKE[reason]}")
-    if cautioned := (table["framing"] != "").sum():
-        echo(f"  May not fit the part of the cutout that is read (framing): {cautioned:,}.")
-    if with_photometry:
-        echo(f"  g−r for {table['g_r'].count():,}, Mr for {table['abs_mag_r'].count():,}.")
-    elif "colours" in table.attrs["modalities"]:
-        echo("  No colours were used. The model can read them, from --photometry TABLE.")
-    say_marks(table.attrs)
-    say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from importlib.metadata import version
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from joblib import Parallel, cpu_count, delayed
 
@@ -22,8 +22,6 @@ from fusion.data.progress import note
 if TYPE_CHECKING:
     from distributed import Client
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Preference = Literal["threads", "processes"]
 
 SECONDS_TO_CONNECT = 15.0
@@ -34,14 +32,14 @@ _SECONDS_BETWEEN_COUNTS = 5.0
 _SECONDS_BETWEEN_LOOKS = 0.01
 _LOST = "The cluster was lost. Run this again to resume."
 
-_client: ContextVar["Client | None"] = ContextVar("client", default=None)
+_client: ContextVar[Client | None] = ContextVar("client", default=None)
 _on_worker = ContextVar("on_worker", default=False)
 _fetching = threading.Lock()
 _whole_process = threading.Lock()
 
 
 @contextmanager
-def on_cluster(scheduler: "str | Client | None") -> Iterator[None]:
+def on_cluster(scheduler: str | Client | None) -> Iterator[None]:
     """Within this block, send the work that can be shared to a Dask cluster.
 
     ``scheduler`` is its address, or a `distributed.Client`, which is left open. None changes nothing. The workers
@@ -71,13 +69,13 @@ def slots(workers: int | None = None) -> int:
     return max(_count_threads(_client.get()), FEWEST_IN_FLIGHT) if clustered() else workers or cpu_count()
 
 
-def run_all(
+def run_all[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     *,
     workers: int | None = None,
     prefer: Preference = "threads",
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield the function's result for each item, as each is finished. Its first error ends the run.
 
     Locally it runs on ``workers`` threads or processes, by default one a core; one worker is the calling thread.
@@ -91,14 +89,14 @@ def run_all(
         yield from _run_remotely(_client.get(), function, iter(items), alone=prefer == "processes")
 
 
-def run_here(
+def run_here[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     *,
     workers: int | None = None,
     prefer: Preference = "threads",
     ordered: bool = False,
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Do as `run_all` does, but never on a cluster, and if ``ordered`` in the order of the items."""
     # A cluster's worker was given one core for each task, however many its machine has.
     jobs = 1 if _on_worker.get() else min(workers or cpu_count(), len(items) if isinstance(items, Sized) else 2**31)
@@ -121,7 +119,7 @@ def run_here(
 
 
 @contextmanager
-def _connect(address: str) -> Iterator["Client"]:
+def _connect(address: str) -> Iterator[Client]:
     try:
         from distributed import Client
     except ImportError as error:
@@ -172,7 +170,9 @@ def _count_threads(client: Any) -> int:
         return sum(client.nthreads().values())
 
 
-def _run_remotely(client: Any, function: Callable[[Item], Result], items: Iterator[Item], alone: bool) -> Iterator[Any]:
+def _run_remotely[Item, Result](
+    client: Any, function: Callable[[Item], Result], items: Iterator[Item], alone: bool
+) -> Iterator[Any]:
     import cloudpickle
     from distributed import as_completed
 

@@ -32,7 +32,7 @@ class Pose(NamedTuple):
         offset = point - self.source
         return self.target + self.turn * (offset.conjugate() if self.flip else offset)
 
-    def inverse(self) -> "Pose":
+    def inverse(self) -> Pose:
         return Pose(self.target, self.source, 1 / (self.turn.conjugate() if self.flip else self.turn), self.flip)
 
     def pull(self, image: Floats) -> Floats:

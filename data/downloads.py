@@ -113,7 +113,7 @@ def _local_files(paths: Iterable[str | Path], dataset: Dataset) -> dict[str, Pat
     return found
 
 
-def _gather_images(record: "_Record", given: Mapping[str, Path], images: Path) -> None:
+def _gather_images(record: _Record, given: Mapping[str, Path], images: Path) -> None:
     """Unpack the archives out of sight, one at a time, and show the folder once it has them all."""
     if (images / ".complete").exists():
         record.check_unpacked(images, images)

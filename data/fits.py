@@ -38,7 +38,7 @@ def _open(path: Path) -> Iterator[Any]:
             fits.open(stream, memmap=False) as file,
         ):
             yield file
-    except (GalaxyError, MemoryError):
+    except GalaxyError, MemoryError:
         raise
     # Each of astropy's decompressors has errors of its own, some of them private.
     except Exception as error:

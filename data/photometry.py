@@ -77,7 +77,7 @@ def _plausible(values: FloatArray, name: str) -> FloatArray:
 
 
 def read_photometry(
-    photometry: "str | Path | pd.DataFrame | Table", column_names: Mapping[str, str] | None = None
+    photometry: str | Path | pd.DataFrame | Table, column_names: Mapping[str, str] | None = None
 ) -> pd.DataFrame:
     """Return a table of photometry that remembers the columns named for any of `ROLES`, as in ``{"r": "MAG_R"}``."""
     table = read_table(photometry) if isinstance(photometry, str | PathLike) else as_frame(photometry)
@@ -185,7 +185,7 @@ def _check_matching(match: str, radius_arcsec: float) -> None:
 
 def match_colours(
     source: Source,
-    photometry: "str | Path | pd.DataFrame | Table",
+    photometry: str | Path | pd.DataFrame | Table,
     *,
     match: str = "auto",
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
@@ -252,7 +252,7 @@ def colours_are_stale(about: Mapping[str, Any], source: Source) -> bool:
 
 def add_colours(
     source: str | Path | Source,
-    photometry: "str | Path | pd.DataFrame | Table | None" = None,
+    photometry: str | Path | pd.DataFrame | Table | None = None,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     match: str = "auto",

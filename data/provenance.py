@@ -41,7 +41,7 @@ class Provenance:
     galaxies: pd.DataFrame = field(default_factory=_nobody)
     doubt: str = ""
 
-    def adding(self, roster: pd.DataFrame, role: str, source: Path) -> "Provenance":
+    def adding(self, roster: pd.DataFrame, role: str, source: Path) -> Provenance:
         """Return this record with more galaxies in a role."""
         added = roster.assign(role=role, source=str(source))[list(COLUMNS)].astype(COLUMNS)
         joined = pd.concat([self.galaxies, added]) if len(self.galaxies) else added
@@ -60,7 +60,7 @@ class Provenance:
                 writer.write_table(pa.table(block | {"fingerprint": list(map(bytes, block["fingerprint"]))}, schema))
 
     @classmethod
-    def read(cls, path: Path) -> "Provenance":
+    def read(cls, path: Path) -> Provenance:
         """Read what `write` stored."""
         shelf = Shelf()
         with reading(path), pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:

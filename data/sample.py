@@ -41,14 +41,14 @@ class Sample:
     groups: pd.Series
 
     @classmethod
-    def of(cls, source: Source, cache: Path | None) -> "Sample":
+    def of(cls, source: Source, cache: Path | None) -> Sample:
         """Fingerprint a source's images, if it has any, and match its galaxies with each other."""
         roster = load_roster(source, cache)
         twins = find_twins(roster, cache=cache)
         return cls(source, roster, twins, twin_groups(roster, twins))
 
     @classmethod
-    def ungrouped(cls, source: Source) -> "Sample":
+    def ungrouped(cls, source: Source) -> Sample:
         """Take every row for a galaxy of its own, reading no image."""
         roster = source.table.assign(fingerprint=b"", side=np.nan, failure="")
         return cls(source, roster, find_twins(roster.iloc[:0]), pd.Series(np.arange(len(roster)), roster.index))

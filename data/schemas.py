@@ -38,7 +38,7 @@ class Schema:
     questions: tuple[Question, ...]
 
     @classmethod
-    def of(cls, records: Iterable[Mapping[str, Any]]) -> "Schema":
+    def of(cls, records: Iterable[Mapping[str, Any]]) -> Schema:
         """Build a schema from each question's fields."""
         return cls(tuple(Question(q["name"], tuple(q["answers"]), tuple(q.get("after", ()))) for q in records))
 

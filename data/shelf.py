@@ -16,7 +16,7 @@ class Shelved:
 
     __slots__ = ("_length", "_offset", "_shelf", "head")
 
-    def __init__(self, shelf: "Shelf", offset: int, content: bytes) -> None:
+    def __init__(self, shelf: Shelf, offset: int, content: bytes) -> None:
         self._shelf, self._offset, self._length, self.head = shelf, offset, len(content), content[:HEAD_BYTES]
 
     def __len__(self) -> int:

@@ -145,7 +145,7 @@ def _draw(
     return drawn
 
 
-def _drawn(draw: Callable[[range], list[Any]], count: int) -> Generator[Any, None, None]:
+def _drawn(draw: Callable[[range], list[Any]], count: int) -> Generator[Any]:
     tasks = [range(start, min(start + _PER_TASK, count)) for start in range(0, count, _PER_TASK)]
     workers = 1 if count < _FEWEST_TO_SHARE else None
     with progress_bar("Simulating galaxies", count) as advance:

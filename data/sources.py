@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ COMPANIONS = {
     "psf": ("psf_file", "psf"),
 }
 ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", *COMPANIONS)
-InMemory: TypeAlias = pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]] | Sequence[str | Path]
+type InMemory = pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]] | Sequence[str | Path]
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def read_table(path: str | PathLike[str]) -> pd.DataFrame:
     return table
 
 
-def as_frame(table: "pd.DataFrame | Table") -> pd.DataFrame:
+def as_frame(table: pd.DataFrame | Table) -> pd.DataFrame:
     """Return a DataFrame or an astropy Table as `read_table` would return its file. The table given is not changed.
 
     Rows are numbered from 0, and a named index counts as columns. A SkyCoord becomes ICRS ``ra`` and ``dec``.
@@ -99,7 +99,7 @@ def as_frame(table: "pd.DataFrame | Table") -> pd.DataFrame:
     return frame
 
 
-def _plain_columns(table: "Table") -> Iterator[tuple[str, Any]]:
+def _plain_columns(table: Table) -> Iterator[tuple[str, Any]]:
     """Yield by name an astropy table's columns, as ones with a single number or text a row."""
     from astropy.coordinates import SkyCoord
     from astropy.time import TimeBase

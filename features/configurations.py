@@ -32,7 +32,7 @@ class Configuration:
     steps: tuple[str, ...]
 
     @classmethod
-    def named(cls, name: str) -> "Configuration":
+    def named(cls, name: str) -> Configuration:
         """Read a name from `PAPER`, or steps joined with ``+``, in any letter case."""
         words = re.findall(r"[^\W_]+", name.lower())
         steps = {step for word in words for step in PAPER.get(word.capitalize(), (word,))}

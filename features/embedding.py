@@ -75,7 +75,7 @@ class Embedder:
             raise FusionError(f"a worker cannot compute in {self.precision}. Give --precision bf16 or fp32.")
 
     @classmethod
-    def as_recorded(cls, recipe: Mapping[str, Any], backbone: Backbone, cache: Path | None) -> "Embedder":
+    def as_recorded(cls, recipe: Mapping[str, Any], backbone: Backbone, cache: Path | None) -> Embedder:
         """Rebuild an embedder from its `recipe`, in another precision only if this machine lacks that one."""
         if (backbone.identity, EMBEDDING_VERSION) != (recipe["weights"], recipe["embedding_version"]):
             raise FusionError(f"backbone {backbone.name} is not the one that made the model's features.")

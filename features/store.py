@@ -57,7 +57,7 @@ class Features:
             dataset.to_zarr(partial, zarr_format=2, encoding=encoding)
 
     @classmethod
-    def read(cls, path: Path) -> "Features":
+    def read(cls, path: Path) -> Features:
         """Read what `write` stored."""
         with reading(path), xr.open_zarr(path, chunks=None) as dataset:
             about = dict(dataset.attrs)

@@ -24,7 +24,7 @@ class VitShape:
     eps: float = 1e-6
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "VitShape":
+    def from_config(cls, config: Mapping[str, Any]) -> VitShape:
         """Read the ``config.json`` of a Hugging Face checkpoint."""
         return cls(
             width=config["hidden_size"],

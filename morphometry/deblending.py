@@ -38,7 +38,7 @@ class Rules:
     star_radius_px: float = 5.5
 
     @classmethod
-    def for_picture(cls, size: int) -> "Rules":
+    def for_picture(cls, size: int) -> Rules:
         """Return the rules for a stretched image. Large pictures are usually enlargements, stars included."""
         return cls(soften=False, glare=math.inf, star_radius_px=cls.star_radius_px * min(max(size / 256, 1), 2))
 

@@ -43,7 +43,7 @@ def measure_extended(scene: Scene) -> dict[str, float | str]:
     try:
         result = run_statmorph(scene)
     # It signals hopeless input by assertion, which must not cost the galaxy its five statistics.
-    except (AssertionError, ValueError, IndexError, ArithmeticError, RuntimeError):
+    except AssertionError, ValueError, IndexError, ArithmeticError, RuntimeError:
         return row | {"extended_flag": "failed", "sersic_flag": "failed"}
     for names, flag in ((NON_PARAMETRIC, result.flag), (SERSIC, result.flag_sersic)):
         if flag < 2:

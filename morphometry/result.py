@@ -43,7 +43,7 @@ class Morphometry:
     extended: Mapping[str, float | str] = field(default_factory=dict)
 
     @classmethod
-    def missing(cls, flag: Flag) -> "Morphometry":
+    def missing(cls, flag: Flag) -> Morphometry:
         """Return a measurement in which everything is missing for one reason."""
         return cls(flags=dict.fromkeys(STATISTICS, flag))
 

@@ -28,7 +28,7 @@ class Moments:
     yy: float
 
     @classmethod
-    def of(cls, image: FloatArray, region: BoolArray) -> "Moments":
+    def of(cls, image: FloatArray, region: BoolArray) -> Moments:
         """Measure a region, which must have positive flux."""
         flux, sx, sy, sxx, sxy, syy = _raw_moments(image, region)
         if not flux > 0:

@@ -47,7 +47,7 @@ class Calibration:
     stray: float = 0.0
 
     @classmethod
-    def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray) -> "Calibration":
+    def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray) -> Calibration:
         """Minimise the log loss of held-out logits, shaped (passes, galaxies, classes), for equally common classes."""
         samples, truth = torch.tensor(logits, dtype=torch.float64), torch.tensor(codes)
         log_frequencies = torch.tensor(frequencies).log()

@@ -66,7 +66,7 @@ class Classifier:
         path.write_bytes(save(arrays))
 
     @classmethod
-    def read(cls, path: Path, widths: dict[str, int]) -> "Classifier":
+    def read(cls, path: Path, widths: dict[str, int]) -> Classifier:
         """Read what `write` stored, for a net with these input widths."""
         try:
             with reading(path):

@@ -51,7 +51,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
     def _inputs(self, values: FloatArray) -> Inputs:
         return {name: values[:, columns] for name, columns in self.columns_.items()}
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> "FusionClassifier":
+    def fit(self, X: Any, y: Any, groups: Any = None) -> FusionClassifier:
         """Train and calibrate. Rows with the same value in ``groups`` are treated as one galaxy."""
         X, y = validate_data(
             self, X, y, dtype=np.float32, ensure_all_finite="allow-nan", ensure_min_samples=FEWEST_GALAXIES

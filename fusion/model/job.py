@@ -45,7 +45,7 @@ class Job:
     columns: Columns = field(default_factory=TABLE_COLUMNS.copy)
 
     @classmethod
-    def load(cls, folder: Workdir, modalities: Iterable[str] = MODALITIES) -> "Job":
+    def load(cls, folder: Workdir, modalities: Iterable[str] = MODALITIES) -> Job:
         """Read those of the named modalities that the folder has, refusing any that is out of date."""
         source = folder.source()
         features, tables, about = None, {}, {}
@@ -68,7 +68,7 @@ class Job:
         return cls(folder, Sample.of(source, folder.cache), features, tables, about)
 
     @classmethod
-    def for_training(cls, folder: Workdir, modalities: Iterable[str] | None) -> "Job":
+    def for_training(cls, folder: Workdir, modalities: Iterable[str] | None) -> Job:
         """Read the named modalities, which must all be there, or else the image features and any tables."""
         named = None if modalities is None else list(modalities)
         if named == []:
@@ -79,7 +79,7 @@ class Job:
         return cls.load(folder, [name for name in MODALITIES if named is None or name in named])
 
     @classmethod
-    def of_model(cls, folder: Workdir, model: SavedModel) -> "Job":
+    def of_model(cls, folder: Workdir, model: SavedModel) -> Job:
         """Read the inputs that a model was trained on, refusing them if they have changed."""
         job = replace(cls.load(folder, model.record["modalities"]), columns=model.columns)
         then, now = model.record["input_digests"], job.digests
@@ -96,7 +96,7 @@ class Job:
             )
         return job
 
-    def without(self, name: str) -> "Job":
+    def without(self, name: str) -> Job:
         """Return this job with one modality left out."""
         tables, about = (
             {key: value for key, value in each.items() if key != name} for each in (self.tables, self.about)

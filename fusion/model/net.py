@@ -200,7 +200,7 @@ class FusionNet(nn.Module):
         fused = torch.cat([branch(*scaled[name], thinned) for name, branch in self.branches.items()], dim=-1)
         return self.out(self.head(fused, thinned), thinned)
 
-    def trusted(self, share: float) -> "FusionNet":
+    def trusted(self, share: float) -> FusionNet:
         """Return a copy that makes only a share of this net's correction. With none it is the probes alone."""
         net = copy.deepcopy(self)
         net.out.load_state_dict({name: share * weight for name, weight in self.out.state_dict().items()})

@@ -48,7 +48,7 @@ class Novelty:
     limits: FloatArray
 
     @classmethod
-    def fit(cls, embeddings: FloatArray, usual: FloatArray, unseen: FloatArray | Picked) -> "Novelty":
+    def fit(cls, embeddings: FloatArray, usual: FloatArray, unseen: FloatArray | Picked) -> Novelty:
         """Fit the embeddings and `looks` of distinct training galaxies.
 
         ``unseen`` has embeddings of galaxies that did not train the backbone, which can lie further out.

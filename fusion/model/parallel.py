@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 from fusion.data.cluster import run_here
 from fusion.data.progress import progress_bar
 
-Result = TypeVar("Result")
 # Each process gets its own copy of the galaxies, so more than this many are fitted in one, on all its threads.
 MOST_COPIED = 30_000
 # Fewer galaxies than this gain nothing from threads, which on a shared machine spend their time waiting for each other.
@@ -30,12 +29,12 @@ def threads_for(galaxies: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _call(function: Callable[..., Result], galaxies: int, arguments: tuple[Any, ...]) -> Result:
+def _call[Result](function: Callable[..., Result], galaxies: int, arguments: tuple[Any, ...]) -> Result:
     with threads_for(galaxies):
         return function(*arguments)
 
 
-def run_each(
+def run_each[Result](
     description: str, function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], galaxies: int
 ) -> list[Result]:
     """Call a function with each tuple of arguments. Processes, because torch's random state is global."""

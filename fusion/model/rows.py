@@ -23,7 +23,7 @@ class Picked:
     places: IntArray
 
     @classmethod
-    def of(cls, values: "FloatArray | Picked") -> "Picked":
+    def of(cls, values: FloatArray | Picked) -> Picked:
         """Return all the rows."""
         return values if isinstance(values, Picked) else cls(values, np.arange(len(values)))
 
@@ -35,7 +35,7 @@ class Picked:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, rows: Selection) -> "Picked":
+    def __getitem__(self, rows: Selection) -> Picked:
         return Picked(self.values, self.places[rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
@@ -65,7 +65,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Selection) -> "Rows":
+    def __getitem__(self, rows: Selection) -> Rows:
         stored = {name: Picked.of(values)[rows] for name, values in self.stored.items()}
         return Rows(stored, self.codes[rows], self.groups[rows], None if self.looks is None else self.looks[rows])
 
@@ -74,15 +74,15 @@ class Rows:
         """The values as arrays, which may be a new copy each time."""
         return {name: np.asarray(values) for name, values in self.stored.items()}
 
-    def only(self, modalities: Iterable[str]) -> "Rows":
+    def only(self, modalities: Iterable[str]) -> Rows:
         """Return these galaxies with some of their modalities."""
         return replace(self, stored={name: self.stored[name] for name in modalities})
 
-    def in_blocks(self) -> Iterator["Rows"]:
+    def in_blocks(self) -> Iterator[Rows]:
         """Yield these galaxies in order, few enough at a time for their `inputs` to be cheap."""
         return (self[block] for block in blocks(len(self)))
 
-    def at_most(self, count: int) -> "Rows":
+    def at_most(self, count: int) -> Rows:
         """Return all of these galaxies, or a fixed draw of so many."""
         return self[drawn(len(self), count)]
 

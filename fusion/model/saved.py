@@ -28,7 +28,7 @@ class SavedModel:
     record: dict[str, Any]
 
     @classmethod
-    def open(cls, folder: Path) -> "SavedModel":
+    def open(cls, folder: Path) -> SavedModel:
         """Read the description of the model in a folder, which may be the work folder around it."""
         if (folder / MODEL / MODEL_RECORD).exists():
             folder /= MODEL

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 PAIRS_SHOWN, ROWS_SHOWN = 24, 40
 
 
-def write_audit_section(folder: Workdir, audit: "Audit", case: Case) -> None:
+def write_audit_section(folder: Workdir, audit: Audit, case: Case) -> None:
     """Write the verdict, the findings, and pairs of cutouts side by side."""
     name, title = ("audit", "Leakage audit") if case.own else ("other-splits", "Audit of other splits")
     page.write_sections(folder, {name: (title, _items(audit, case))})
 
 
-def _items(audit: "Audit", case: Case) -> Iterator[page.Item]:
+def _items(audit: Audit, case: Case) -> Iterator[page.Item]:
     statements = {
         "clean": "Clean: no galaxy was found on two sides.",
         "leak": "Leak: galaxies stand on two sides of the split. Scores from it are not to be trusted.",

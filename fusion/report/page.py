@@ -73,7 +73,7 @@ def listing(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]]
     return [heading(f"{title} ({len(rows):,})"), table(columns, rows[:ROWS_LISTED], numeric=False)] if rows else []
 
 
-def figure(name: str, drawn: "Figure", caption: str) -> Item:
+def figure(name: str, drawn: Figure, caption: str) -> Item:
     """A figure, to be embedded as a PNG and saved as ``name``.pdf."""
     return {"kind": "figure", "name": name, "drawn": drawn, "words": caption}
 

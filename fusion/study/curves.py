@@ -24,7 +24,7 @@ class PowerLaw:
     exponent: float
 
     @classmethod
-    def fit(cls, sizes: FloatArray, accuracy: FloatArray) -> "PowerLaw":
+    def fit(cls, sizes: FloatArray, accuracy: FloatArray) -> PowerLaw:
         """Fit by least squares, with a ceiling of at most 1."""
         x = sizes ** -EXPONENTS[:, None]
         centred = x - x.mean(axis=1, keepdims=True)

@@ -29,7 +29,7 @@ class Design:
     parts: pd.Series
 
     @classmethod
-    def of(cls, sample: Sample, votes: Votes, seed: int, split: str | Path | None, seen: pd.Series) -> "Design":
+    def of(cls, sample: Sample, votes: Votes, seed: int, split: str | Path | None, seen: pd.Series) -> Design:
         """Split 80/20, or as the file ``split`` says. ``seen`` gives the roles of galaxies that shaped the start."""
         usable = votes.counts.index.intersection(sample.roster.index[sample.roster["failure"] == ""])
         if usable.empty:

@@ -63,7 +63,7 @@ class Grid:
     seeds: int
 
     @classmethod
-    def of(cls, augmentations: Sequence[str] | None, fractions: Sequence[float] | None, seeds: int) -> "Grid":
+    def of(cls, augmentations: Sequence[str] | None, fractions: Sequence[float] | None, seeds: int) -> Grid:
         """Check a grid. Fractions are percentages if any is above 1."""
         names = list(PAPER) if augmentations is None else augmentations
         configurations = tuple(dict.fromkeys(map(Configuration.named, names)))

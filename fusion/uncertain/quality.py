@@ -51,7 +51,7 @@ class Outcomes:
     set_size: IntArray
 
     @classmethod
-    def of(cls, probabilities: FloatArray, entropy: FloatArray, sets: BoolArray, codes: IntArray) -> "Outcomes":
+    def of(cls, probabilities: FloatArray, entropy: FloatArray, sets: BoolArray, codes: IntArray) -> Outcomes:
         """Compare predictions with the true classes."""
         truth = np.eye(probabilities.shape[1], dtype=bool)[codes]
         return cls(
