@@ -31,6 +31,17 @@ def _nobody() -> pd.DataFrame:
     return pd.DataFrame(columns=list(COLUMNS), index=pd.Index([], name="id", dtype=str)).astype(COLUMNS)
 
 
+def _one_source(first: pd.DataFrame, second: pd.DataFrame, same_path: bool) -> bool:
+    """Tell whether most of the smaller roster is in the other: by its exact pixels, or under one path by its ids."""
+
+    def overlap(a: set[object], b: set[object]) -> bool:
+        return 2 * len(a & b) > min(len(a), len(b))
+
+    return (same_path and overlap(set(first.index), set(second.index))) or overlap(
+        *({digest(record) for record in each["fingerprint"] if record} for each in (first, second))
+    )
+
+
 @dataclass(frozen=True)
 class Provenance:
     """``galaxies`` is a roster with each galaxy's ``role`` and ``source``; an id can recur.
@@ -88,6 +99,36 @@ class Provenance:
         )
         found = found.iloc[np.argsort([ROLES.index(role) for role in found["role"]], kind="stable")]
         return found[~found.index.duplicated()]
+
+    def doubt_about(self, roster: pd.DataFrame, source: Path, scored: pd.Index | None = None) -> str:
+        """Say why `recognise` could miss a galaxy of a source that is in this record.
+
+        Pixels identify a galaxy only within one survey's rendering. Between surveys it takes a position on both sides.
+
+        Parameters
+        ----------
+        roster, source
+            All of the source's galaxies, and its path.
+        scored
+            The ids that the answer is for, if not all. Those whose image cannot be read are passed over.
+
+        Returns
+        -------
+        The reason, which is the record's own ``doubt`` if it has one, or "" if there is none.
+        """
+        if self.doubt:
+            return self.doubt
+        asked = roster if scored is None else roster[roster.index.isin(scored)]
+        unplaced = (asked["ra"].isna() & (asked["failure"] == "")).sum()
+        for name, recorded in self.galaxies.groupby("source", sort=False):
+            missing = {f"its {len(recorded):,}": recorded["ra"].isna().sum(), f"these {len(asked):,}": unplaced}
+            if any(missing.values()) and not _one_source(recorded, roster, name == str(source)):
+                lacking = " and ".join(f"{count:,} of {whose}" for whose, count in missing.items() if count)
+                return (
+                    f"training used {name}, which may be another survey, and {lacking} galaxies have no position "
+                    "(ra, dec) to be recognised by"
+                )
+        return ""
 
     def _same_ids(self, roster: pd.DataFrame, source: Path, twins: pd.DataFrame) -> pd.DataFrame:
         """Match by id within one source, unless positions or pixels show that its rows were renumbered."""

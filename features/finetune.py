@@ -240,7 +240,7 @@ class _Job:
             best_epoch=loop.best_epoch(history),
             test=scores,
             test_left_out_as_seen=len(seen),
-            doubt=provenance.doubt,
+            doubt=provenance.doubt_about(self.sample.roster, source.path, test.index),
             simulated=source.simulated,
             failures=self.sample.roster.loc[unreadable, "failure"].to_dict(),
         )

@@ -89,7 +89,7 @@ def ablate(
             "design": f"{scored.sum():,} galaxies, over {seeds} seeds of {held_out}, with classes weighted equally.",
             "inputs": job.digests,
             "leakage": plans[0].leakage,
-            "doubt": job.provenance.doubt,
+            "doubt": plans[0].doubt,
             "simulated": job.sample.source.simulated,
         }
         with together():

@@ -1,6 +1,6 @@
 """What is audited: a work folder, or anyone's two splits."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -30,8 +30,9 @@ class Case:
     """The evidence for an audit.
 
     ``split`` is the fusion split, and ``sides`` names every division that twins must not cross. ``seen`` has the
-    galaxies that shaped the backbone, whose ``provenance`` is kept; ``fitted`` has the ids that scalers and
-    calibration were fitted on. ``known`` marks by id the values that are not missing. A work folder's case is its
+    galaxies that shaped the backbone, whose ``provenance`` is kept with any doubt about this sample; ``fitted`` has
+    the ids that scalers and calibration were fitted on.
+    ``known`` marks by id the values that are not missing. A work folder's case is its
     ``own``, and is ``marked`` if its model was trained with leakage allowed.
     """
 
@@ -68,6 +69,8 @@ def workdir_case(folder: Workdir) -> Case:
     provenance, record = job.provenance, folder / layout.BACKBONE / GALAXIES
     if not (model or job.features) and record.exists():
         provenance = Provenance.read(record)
+    doubt = provenance.doubt_about(sample.roster, sample.source.path, split.index[split == "test"])
+    provenance = replace(provenance, doubt=doubt)
     seen, marked = sample.seen_by(provenance, folder.cache), model is not None and model.record["leakage"] == "leak"
     return Case(
         f"the work folder {folder.path}", sample, split, sides, seen, provenance, known, fitted, None, True, marked
@@ -117,8 +120,7 @@ def splits_case(
         roster = load_roster(other, cache)
         for part, role in ROLE_OF_PART.items():
             provenance = provenance.adding(roster.loc[earlier.index[earlier == part]], role, other.path)
-        if not _comparable(roster, sample.roster):
-            doubt = "ids mean nothing across sources, and these two do not both have positions or images"
+        doubt = provenance.doubt_about(sample.roster, opened.path, split.index[split == "test"])
         seen, earlier = sample.seen_by(provenance, cache), None
     unchecked = (sample.roster["failure"] != "") & sample.roster["ra"].isna()
     if unchecked.mean() > UNCHECKED_SHARE:

@@ -19,13 +19,15 @@ from fusion.model.job import Job
 class Protocol:
     """``galaxies`` has by id each one's ``part`` and the ``fold`` that holds it out, or −1.
 
-    Under cross-validation every part is "test" and ``split`` is None. ``leakage`` is the audit's verdict.
+    Under cross-validation every part is "test" and ``split`` is None. ``leakage`` is the audit's verdict, and
+    ``doubt`` any reason why a leak could go unseen.
     """
 
     galaxies: pd.DataFrame
     classes: tuple[str, ...]
     split: ChosenSplit | None
     leakage: str
+    doubt: str
 
 
 def plan(
@@ -59,7 +61,8 @@ def plan(
     if (leaks or exposed) and not allow_leakage:
         chosen = chosen or choose_split(job.folder, sample, None, protocol)
         raise LeakageError(_refusal(job, galaxies, chosen.parts, cv, command))
-    return Protocol(galaxies, classes, chosen if cv is None else None, verdict(leaks + exposed, job.provenance.doubt))
+    doubt = job.provenance.doubt_about(sample.roster, source.path, galaxies.index[galaxies["part"] == "test"])
+    return Protocol(galaxies, classes, chosen if cv is None else None, verdict(leaks + exposed, doubt), doubt)
 
 
 def _refusal(job: Job, galaxies: pd.DataFrame, parts: pd.Series, cv: int | None, command: str) -> str:

@@ -96,7 +96,7 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
     marks = {
         "key": key,
         "leakage": held_out.leakage,
-        "doubt": provenance.doubt,
+        "doubt": held_out.doubt,
         "simulated": source.simulated,
         "classes": classes,
         "modalities": list(rows.stored),

@@ -118,9 +118,10 @@ class _Job:
     def provenance(self) -> Provenance:
         return self.start.provenance if self.start else Provenance()
 
-    @property
+    @cached_property
     def marks(self) -> dict[str, Any]:
-        doubt = self.provenance.doubt
+        test = self.design.parts.index[self.design.rows("test")]
+        doubt = self.provenance.doubt_about(self.sample.roster, self.sample.source.path, test)
         return {
             "simulated": self.sample.source.simulated,
             "doubt": doubt,
