@@ -105,9 +105,11 @@ def uncertainty(
     seed: SeedOption = 0,
 ) -> None:
     """Give held-out galaxies uncertainties and sets, and write the report."""
+    from fusion.data.stores import read_json
+
     result = fusion.estimate_uncertainty(workdir, passes=passes, coverage=coverage, by_class=by_class, seed=seed)
     words.say_uncertainty(result, workdir)
-    words.say_marks(result.summary)
+    words.say_marks(read_json(workdir / layout.METRICS))
     typer.echo(f"Report: {workdir / layout.REPORT}")
 
 
@@ -124,6 +126,8 @@ def ablate(
     allow_leakage: LeakageOption = False,
 ) -> None:
     """Find out whether fusion helped: every combination of inputs, paired."""
+    from fusion.report.page import stacked
+
     result = fusion.ablate(
         workdir,
         seeds=seeds,
@@ -140,7 +144,9 @@ def ablate(
     typer.echo(f"  {'inputs':31}{'balanced accuracy':25}{'gain over image':27}{recalls}".rstrip())
     for name, scores in result["variants"].items():
         recalls = "".join(f"  {scores[group]:<20.3f}" for group in groups)
-        line = f"  {name:31}{words.score(scores, 'balanced_accuracy'):25}{words.score(scores, 'gain', '+'):27}{recalls}"
-        typer.echo(line.rstrip())
+        accuracy = "{} ({})".format(*stacked(scores, "balanced_accuracy"))
+        typer.echo(f"  {name:31}{accuracy:25}{words.score(scores, 'gain', '+'):27}{recalls}".rstrip())
+    recalls = "".join(f"  {scores[f'{group}_chance']:<20.3f}" for group in groups)
+    typer.echo(f"  {'chance':31}{scores['balanced_accuracy_chance']:<52.3f}{recalls}".rstrip())
     typer.echo("\n".join(result["conclusions"]))
     words.say_marks(result)

@@ -27,7 +27,7 @@ PIXELS = {
 
 
 def score(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
-    """Write a score and its 95% interval."""
+    """Write a score and its 95% interval, against any chance level."""
     from fusion.report.page import with_interval
 
     return with_interval(scores, name, sign)
@@ -37,12 +37,12 @@ def tally(names: Iterable[str] | Mapping[str, int]) -> str:
     return "; ".join(f"{name} {count:,}" for name, count in Counter(names).most_common())
 
 
-def say_marks(marks: Mapping[str, Any]) -> None:
-    """Say what must stand beside any score: simulated, leaking or unverifiable."""
+def say_marks(marks: Mapping[str, Any], indent: str = "") -> None:
+    """Say what must stand beside any score: simulated, leaking, unverifiable, barely calibrated, or a shortcut."""
     from fusion.report.page import warnings_for
 
     for warning in warnings_for(marks):
-        echo(warning["words"])
+        echo(indent + warning["words"])
 
 
 def say_features(done: Extraction, workdir: Path) -> None:
@@ -100,6 +100,7 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
         f"On {metrics['galaxies']:,} galaxies {where}:"
     )
     echo(f"  balanced accuracy {score(metrics, 'balanced_accuracy')}, accuracy {score(metrics, 'accuracy')}")
+    say_marks(metrics, "  ")
     for role, scores in metrics.get("by_exposure", {}).items():
         group = "gain from having trained the backbone" if role == "gain" else f"{scores['galaxies']:,} {role}"
         echo(f"  {group}: accuracy {score(scores, 'accuracy')}")
@@ -107,7 +108,6 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
         echo("  That is few. With a frozen backbone, --cv 5 scores every galaxy and narrows these 95% intervals.")
     if metrics["left_out"]:
         echo(f"  {len(metrics['left_out']):,} labelled galaxies lack features or a place in the split (metrics.json).")
-    say_marks(metrics)
 
 
 def say_audit(audit: Audit, workdir: Path) -> None:
@@ -132,12 +132,13 @@ def say_uncertainty(result: Uncertainty, workdir: Path) -> None:
     """Report how well the uncertainties hold."""
     summary = result.summary
     echo(f"Uncertainty: {summary['galaxies']:,} held-out galaxies, in {workdir / layout.UNCERTAINTY_TABLE}.")
-    echo(f"  ECE {score(summary, 'ece')}, NLL {score(summary, 'nll')}, Brier {score(summary, 'brier')}")
+    echo(f"  ECE {score(summary, 'ece')}")
+    echo(f"  NLL {score(summary, 'nll')}, Brier {score(summary, 'brier')}")
     echo(
         f"  {summary['coverage_asked']:.0%} sets cover {score(summary, 'coverage')}, "
-        f"with {summary['set_size']:.2f} classes on average"
+        f"with {summary['set_size']:.2f} classes on average against chance {summary['set_size_chance']:.2f}"
     )
     echo(
-        f"  Errors are found with an AUROC of {score(summary, 'auroc_confidence')} by confidence, "
-        f"{score(summary, 'auroc_entropy')} by entropy"
+        f"  AUROC for finding errors: by confidence {score(summary, 'auroc_confidence')}, "
+        f"by entropy {score(summary, 'auroc_entropy')}"
     )

@@ -6,7 +6,6 @@ In a large roster most fingerprints lie on a shelf, so take ``bytes()`` of one t
 
 import hashlib
 import json
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +19,9 @@ from fusion.data.cache import open_cache
 from fusion.data.errors import FusionError
 from fusion.data.fingerprint import FINGERPRINT_VERSION, Record, digest, fingerprint
 from fusion.data.galaxy import Galaxy
-from fusion.data.images import read_rgb
-from fusion.data.mapping import Task, map_galaxies
+from fusion.data.images import read_cutout
+from fusion.data.mapping import Mapped, Task, map_galaxies
+from fusion.data.rendering import RENDERING, UNKNOWN, describe_rendering, rendering_table
 from fusion.data.shelf import Shelf
 from fusion.data.sources import Source
 
@@ -30,29 +30,31 @@ SAME_GALAXY_ARCSEC = 3.0
 MAX_ROWS_AT_ONE_POSITION = 2000
 # Part of the cache key for pixel pairs. Raise it when the matcher would give other pairs.
 MATCHER_VERSION = 2
-_SIDE = struct.Struct("<I")
 
 
-def _side_and_fingerprint(galaxy: Galaxy) -> bytes:
-    rgb = read_rgb(galaxy)
-    return _SIDE.pack(min(rgb.shape[:2])) + fingerprint(rgb)
+def _rendering_and_fingerprint(galaxy: Galaxy) -> bytes:
+    cutout = read_cutout(galaxy)
+    return describe_rendering(galaxy, cutout) + fingerprint(cutout.rgb())
 
 
-def load_roster(source: Source, cache: Path | None) -> pd.DataFrame:
-    """Return the source's table with each cutout's ``fingerprint`` and ``side`` in pixels, or else its ``failure``."""
+def load_roster(source: Source, cache: Path | None, read: bool = True) -> pd.DataFrame:
+    """Return the source's table with each cutout's ``fingerprint`` and `RENDERING`, or else its ``failure``.
+
+    Without ``read`` no image is opened, and those columns are empty.
+    """
     shelf = Shelf(cache and cache.parent)
 
-    def keep(result: bytes) -> tuple[int, Record]:
-        return _SIDE.unpack_from(result)[0], shelf.keep(result[_SIDE.size :])
+    def keep(result: bytes) -> tuple[bytes, Record]:
+        return result[: RENDERING.itemsize], shelf.keep(result[RENDERING.itemsize :])
 
-    recipe = f"fingerprint {FINGERPRINT_VERSION}"
-    task = Task("Fingerprinting", recipe, _side_and_fingerprint, batch_size=32, keep=keep)
-    found = map_galaxies(source.cutouts, task, cache)
-    kept = [found.results.get(name, (np.nan, b"")) for name in source.table.index.tolist()]
+    recipe = f"rendering and fingerprint {FINGERPRINT_VERSION}"
+    task = Task("Fingerprinting", recipe, _rendering_and_fingerprint, batch_size=32, keep=keep)
+    found, ids = map_galaxies(source.cutouts, task, cache) if read else Mapped(), source.table.index
+    kept = [found.results.get(name, (UNKNOWN, b"")) for name in ids.tolist()]
     return source.table.assign(
-        fingerprint=pd.Series([record for _, record in kept], source.table.index, dtype=object),
-        side=[side for side, _ in kept],
-        failure=[found.failures.get(name, "") for name in source.table.index.tolist()],
+        fingerprint=pd.Series([record for _, record in kept], ids, dtype=object),
+        **rendering_table([rendering for rendering, _ in kept], ids),
+        failure=[found.failures.get(name, "") for name in ids.tolist()],
     )
 
 

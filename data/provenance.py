@@ -13,6 +13,7 @@ from fusion.data import sky
 from fusion.data.atomic import atomic_path
 from fusion.data.fingerprint import digest
 from fusion.data.matching import SAME_GALAXY_ARCSEC, directions, find_twins
+from fusion.data.rendering import rendered_alike
 from fusion.data.shelf import Shelf
 from fusion.data.stores import FORMAT_VERSION, METADATA_KEY, check_version, reading
 
@@ -31,15 +32,16 @@ def _nobody() -> pd.DataFrame:
     return pd.DataFrame(columns=list(COLUMNS), index=pd.Index([], name="id", dtype=str)).astype(COLUMNS)
 
 
-def _one_source(first: pd.DataFrame, second: pd.DataFrame, same_path: bool) -> bool:
-    """Tell whether most of the smaller roster is in the other: by its exact pixels, or under one path by its ids."""
+def _one_survey(first: pd.DataFrame, second: pd.DataFrame, same_path: bool) -> bool:
+    """Tell whether most of the smaller roster is in the other, by its ids or exact pixels, or both look alike."""
 
     def overlap(a: set[object], b: set[object]) -> bool:
         return 2 * len(a & b) > min(len(a), len(b))
 
-    return (same_path and overlap(set(first.index), set(second.index))) or overlap(
-        *({digest(record) for record in each["fingerprint"] if record} for each in (first, second))
-    )
+    if same_path and overlap(set(first.index), set(second.index)):
+        return True
+    here, there = ([record for record in each["fingerprint"] if record] for each in (first, second))
+    return overlap(set(map(digest, here)), set(map(digest, there))) or rendered_alike(here, there)
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ class Provenance:
         unplaced = (asked["ra"].isna() & (asked["failure"] == "")).sum()
         for name, recorded in self.galaxies.groupby("source", sort=False):
             missing = {f"its {len(recorded):,}": recorded["ra"].isna().sum(), f"these {len(asked):,}": unplaced}
-            if any(missing.values()) and not _one_source(recorded, roster, name == str(source)):
+            if any(missing.values()) and not _one_survey(recorded, roster, name == str(source)):
                 lacking = " and ".join(f"{count:,} of {whose}" for whose, count in missing.items() if count)
                 return (
                     f"training used {name}, which may be another survey, and {lacking} galaxies have no position "

@@ -50,7 +50,7 @@ class Sample:
     @classmethod
     def ungrouped(cls, source: Source) -> Sample:
         """Take every row for a galaxy of its own, reading no image."""
-        roster = source.table.assign(fingerprint=b"", side=np.nan, failure="")
+        roster = load_roster(source, None, read=False)
         return cls(source, roster, find_twins(roster.iloc[:0]), pd.Series(np.arange(len(roster)), roster.index))
 
     def split(self, settings: SplitSettings, earlier: pd.Series | None = None) -> pd.Series:

@@ -53,8 +53,17 @@ def balanced_interval(codes: IntArray, correct: BoolArray | FloatArray) -> list[
     return np.clip([min(centre - half, score), max(centre + half, score)], 0, 1).tolist()
 
 
+def chance_scores(codes: IntArray) -> dict[str, float]:
+    """Return the best scores without a look at the galaxies: the commonest class's share, and one over the classes."""
+    counts = np.bincount(codes)
+    return {
+        "accuracy_chance": float(counts.max() / len(codes)),
+        "balanced_accuracy_chance": 1 / int((counts > 0).sum()),
+    }
+
+
 def classification_scores(codes: IntArray, predicted: IntArray, classes: Sequence[str]) -> dict[str, Any]:
-    """Return accuracy and balanced accuracy with 95% intervals, and the recall of each class."""
+    """Return accuracy and balanced accuracy with 95% intervals and chance levels, and the recall of each class."""
     correct = codes == predicted
     return {
         "galaxies": len(codes),
@@ -62,5 +71,6 @@ def classification_scores(codes: IntArray, predicted: IntArray, classes: Sequenc
         "accuracy_interval": wilson(correct.mean(), len(codes)),
         "balanced_accuracy": balanced_accuracy(codes, correct),
         "balanced_accuracy_interval": balanced_interval(codes, correct),
+        **chance_scores(codes),
         "recall": {name: float(correct[codes == code].mean()) for code, name in enumerate(classes) if code in codes},
     }

@@ -14,7 +14,7 @@ from fusion.data import layout
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.atomic import together
 from fusion.data.errors import FusionError, examples, require_range
-from fusion.data.scores import balanced_accuracy, balanced_interval, bootstrap
+from fusion.data.scores import balanced_accuracy, balanced_interval, bootstrap, chance_scores
 from fusion.data.stores import read_json, write_json
 from fusion.data.workdir import open_workdir
 from fusion.features.backbone import find_backbone
@@ -90,6 +90,7 @@ def ablate(
             "inputs": job.digests,
             "leakage": plans[0].leakage,
             "doubt": plans[0].doubt,
+            "shortcuts": job.shortcuts,
             "simulated": job.sample.source.simulated,
         }
         with together():
@@ -159,8 +160,9 @@ def score_fold(
     return outcomes
 
 
-def _recall(name: str, codes: IntArray, correct: FloatArray) -> dict[str, Any]:
-    return {name: balanced_accuracy(codes, correct), f"{name}_interval": balanced_interval(codes, correct)}
+def _recall(name: str, codes: IntArray, correct: FloatArray, chance: float) -> dict[str, Any]:
+    interval = balanced_interval(codes, correct)
+    return {name: balanced_accuracy(codes, correct), f"{name}_interval": interval, f"{name}_chance": chance}
 
 
 def paired_gain(codes: IntArray, gains: FloatArray) -> dict[str, Any]:
@@ -184,14 +186,15 @@ def _compare(
 ) -> dict[str, Any]:
     predicted = {name: values["predicted"] for name, values in outcomes.items()}
     correct = {name: (guesses == codes).mean(axis=0) for name, guesses in predicted.items()}
-    variants = {}
+    variants, chance = {}, chance_scores(codes)["balanced_accuracy_chance"]
     for name, values in outcomes.items():
-        scores = _recall("balanced_accuracy", codes, correct[name])
+        scores = _recall("balanced_accuracy", codes, correct[name], chance)
         scores |= paired_gain(codes, correct[name] - correct["image"])
         scores["nll"] = balanced_accuracy(codes, values["nll"].mean(axis=0))
+        scores["nll_chance"] = -np.log(chance)
         for group, members in groups.items():
             kept = np.isin(predicted[name][:, members], families[group]).mean(axis=0)
-            scores |= _recall(group, np.zeros(len(kept), int), kept)
+            scores |= _recall(group, np.zeros(len(kept), int), kept, len(families[group]) / len(classes))
         variants[name] = scores
     full = max(["image", *variants], key=lambda name: name.count("+"))
     pairs = [(full, other) for other in ("image", PROBE) if other != full]

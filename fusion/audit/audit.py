@@ -10,7 +10,7 @@ import pandas as pd
 from fusion.audit import overlap
 from fusion.audit.case import Case, splits_case, workdir_case
 from fusion.audit.findings import Finding, verdict
-from fusion.audit.shortcuts import shortcuts
+from fusion.audit.shortcuts import shortcut_findings, try_shortcuts
 from fusion.data import layout
 from fusion.data.atomic import together
 from fusion.data.errors import FusionError
@@ -82,8 +82,8 @@ def audit_leakage(
             if file is not None:
                 ids = case.sample.roster.index if source or not foreign else None
                 case = replace(case, fitted={**case.fitted, name: read_split(file, ids, "train").index})
-        tests, warnings = shortcuts(case.sample, case.known)
-        findings = sorted(_overlaps(case) + warnings, key=lambda finding: finding.severity != "leak")
+        tests = try_shortcuts(case.sample, case.known)
+        findings = sorted(_overlaps(case) + shortcut_findings(tests), key=lambda finding: finding.severity != "leak")
         result = verdict(findings, case.provenance.doubt)
         mended = overlap.write_leak_free(folder, case.sample, case.split, case.seen)[0] if result == "leak" else None
         roster, test = case.sample.roster, case.split.index[case.split == "test"]

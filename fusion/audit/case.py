@@ -64,8 +64,6 @@ def workdir_case(folder: Workdir) -> Case:
             galaxies = model.galaxies()
             uses = {"net": "trained", "scaler": "trained", "selection": "selected", "calibration": "calibrated"}
             fitted = {name: galaxies.index[galaxies[role]] for name, role in uses.items()}
-    masks = [table[job.columns[name]].notna() for name, table in job.tables.items()]
-    known = pd.concat(masks, axis=1) if masks else pd.DataFrame(index=sample.roster.index)
     provenance, record = job.provenance, folder / layout.BACKBONE / GALAXIES
     if not (model or job.features) and record.exists():
         provenance = Provenance.read(record)
@@ -73,7 +71,7 @@ def workdir_case(folder: Workdir) -> Case:
     provenance = replace(provenance, doubt=doubt)
     seen, marked = sample.seen_by(provenance, folder.cache), model is not None and model.record["leakage"] == "leak"
     return Case(
-        f"the work folder {folder.path}", sample, split, sides, seen, provenance, known, fitted, None, True, marked
+        f"the work folder {folder.path}", sample, split, sides, seen, provenance, job.known, fitted, None, True, marked
     )
 
 
@@ -116,6 +114,13 @@ def splits_case(
             source or _named_alike(earlier, split) or _comparable(*(sample.roster.loc[s.index] for s in sides.values()))
         ):
             doubt = "the two splits name their galaxies in different ways; give --source to relate them"
+        elif not (source or earlier.index.isin(split.index).any()):
+            # Two lists of image files with no galaxy in common need not be of one survey.
+            first, second = (sample.roster.loc[each.index.unique()] for each in (earlier, split))
+            if all(each["height"].notna().any() for each in (first, second)):
+                doubt = (
+                    Provenance().adding(first, "trained", Path(str(finetune_split))).doubt_about(second, opened.path)
+                )
     elif earlier is not None:
         roster = load_roster(other, cache)
         for part, role in ROLE_OF_PART.items():

@@ -4,7 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 EXIT_CODES = {"clean": 0, "leak": 3, "unverifiable": 4}
-PAIR_KINDS = ("same_pixels", "same_position", "conflicting_labels", "neighbours")
+PAIR_KINDS = {
+    "same_pixels": "pairs with the same pixels",
+    "same_position": "pairs at one position",
+    "conflicting_labels": "pairs with conflicting labels",
+    "neighbours": "pairs of neighbours",
+}
 
 
 @dataclass(frozen=True)

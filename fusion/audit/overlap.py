@@ -91,7 +91,8 @@ def seen_in_test(seen: pd.DataFrame, split: pd.Series) -> list[Finding]:
 def neighbours(sample: Sample, split: pd.Series) -> list[Finding]:
     """Report different galaxies so close that one's cutout shows the other."""
     roster = sample.roster
-    half_field = (roster["side"].fillna(256) * roster["pxscale"].where(roster["pxscale"] > 0) / 2).clip(upper=600)
+    side = np.minimum(roster["height"], roster["width"]).fillna(256)
+    half_field = (side * roster["pxscale"].where(roster["pxscale"] > 0) / 2).clip(upper=600)
     reach = half_field.fillna(half_field.median() if half_field.notna().any() else USUAL_HALF_FIELD_ARCSEC).to_numpy()
     vectors, groups, part = directions(roster), sample.groups.to_numpy(), split.to_dict()
     first, second = sky.pairs_within(vectors, None, reach.max()).T

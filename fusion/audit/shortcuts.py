@@ -1,21 +1,35 @@
-"""Labels that can be told without looking at the galaxy: from where it is, or from what is missing."""
+"""Labels that can be told without looking at the galaxy: by its place, what is missing, or how its image was made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from fusion.audit.findings import Finding
-from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.matching import directions
 from fusion.data.sample import Sample
 from fusion.data.scores import balanced_accuracy
 
-PERMUTATIONS, SIGNIFICANCE = 199, 0.01
+# A clue must do better than every shuffle.
+PERMUTATIONS, SIGNIFICANCE = 199, 0.005
 NEAREST, FOLDS = 10, 5
-FEWEST_GALAXIES = 2 * NEAREST
+FEWEST_GALAXIES, MOST_GALAXIES = 2 * NEAREST, 20_000
+# A little of a galaxy's light reaches the edge of its cutout, and enough galaxies would make that significant. So sky
+# and noise are blurred by these shares of the noise, and must beat chance by this factor.
+SKY_BLUR, NOISE_BLUR, LEAST_LIFT = 0.15, 0.03, 1.25
+CLUES = {
+    "position": "sky position",
+    "masks": "the pattern of missing values",
+    "size": "image size",
+    "format": "file format",
+    "bands": "the set of bands",
+    "sky": "sky level",
+    "noise": "sky noise",
+}
 
 # Takes every galaxy's class, and predicts each from the others.
 Guesser = Callable[[IntArray], IntArray]
@@ -25,9 +39,9 @@ def _tally(cells: IntArray, codes: IntArray, cell_count: int, classes: int) -> I
     return np.bincount(cells * classes + codes, minlength=cell_count * classes).reshape(cell_count, classes)
 
 
-def guess_from_masks(known: BoolArray, folds: IntArray) -> Guesser:
-    """Guess the class that is likeliest, in the other folds, to have a galaxy's pattern of known values."""
-    patterns = np.unique(known, axis=0, return_inverse=True)[1].ravel()
+def guess_from_patterns(values: NDArray[Any], folds: IntArray) -> Guesser:
+    """Guess the class that is likeliest, in the other folds, to have a galaxy's value or row of values."""
+    patterns = np.unique(values, axis=0, return_inverse=True)[1].ravel()
     shape = folds.max() + 1, patterns.max() + 1
 
     def guess(codes: IntArray) -> IntArray:
@@ -53,31 +67,75 @@ def guess_from_positions(vectors: FloatArray) -> Guesser:
 def permutation_test(guess: Guesser, codes: IntArray) -> dict[str, float]:
     """Compare a guesser's balanced accuracy with what it reaches on shuffled labels."""
     rng = np.random.default_rng(0)
-    trials = [codes, *(rng.permutation(codes) for _ in range(PERMUTATIONS))]
+    trials = (rng.permutation(codes) if trial else codes for trial in range(PERMUTATIONS + 1))
     scores = np.array([balanced_accuracy(labels, guess(labels) == labels) for labels in trials])
     return {"balanced_accuracy": scores[0], "chance": scores[1:].mean(), "p_value": (scores >= scores[0]).mean()}
 
 
-def shortcuts(sample: Sample, known: pd.DataFrame) -> tuple[dict[str, Any], list[Finding]]:
-    """Test sky position, and the masks in ``known`` (by id), as predictors of the label. Twins count once."""
-    roster = sample.roster[(sample.roster["label"] != "") & ~sample.groups.duplicated()]
-    placed = roster[roster["ra"].notna()]
+def _binned(values: pd.Series) -> pd.Series:
+    """Number the quantiles of the known values. A value that many galaxies share has a bin to itself."""
+    known = values.dropna()
+    if known.empty:
+        return known
+    edges = np.quantile(known, np.linspace(0, 1, int(np.clip(len(known) ** 0.5 / 2, 4, 32)) + 1)[1:-1], method="lower")
+    return pd.Series(np.searchsorted(edges, known, "left") + np.searchsorted(edges, known, "right"), known.index)
+
+
+def _tested(sample: Sample) -> pd.DataFrame:
+    """Return one labelled row of each galaxy, or of too many galaxies an equal draw from each class."""
+    labelled = (sample.roster["label"] != "").to_numpy()
+    roster = sample.roster[labelled][~sample.groups[labelled].duplicated().to_numpy()]
+    if len(roster) <= MOST_GALAXIES:
+        return roster
+    return roster.sample(frac=1, random_state=0).groupby("label").head(MOST_GALAXIES // roster["label"].nunique())
+
+
+def try_shortcuts(sample: Sample, known: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """Test each of `CLUES` that varies as a predictor of the label. ``known`` marks by id the values not missing."""
+    roster, rng = _tested(sample), np.random.default_rng(0)
+    folds = pd.Series(rng.permutation(len(roster)) % FOLDS, roster.index)
+    imaged = roster[roster["height"].notna()]
+    sky_blur, noise_blur = rng.normal(size=(2, len(imaged))) * imaged["noise"].to_numpy()
+    clues = {
+        "position": roster.loc[roster["ra"].notna(), ["ra", "dec"]],
+        "masks": known.reindex(roster.index, fill_value=False).astype(bool),
+        "size": pd.concat([_binned(imaged["height"]), _binned(imaged["width"])], axis=1),
+        "format": imaged["format"].cat.codes,
+        "bands": imaged["bands"].cat.codes,
+        "sky": _binned(imaged["sky"] + SKY_BLUR * sky_blur),
+        "noise": _binned(imaged["noise"] + NOISE_BLUR * noise_blur),
+    }
     tests = {}
-    if len(placed) >= FEWEST_GALAXIES and placed["label"].nunique() > 1:
-        tests["position"] = permutation_test(guess_from_positions(directions(placed)), pd.factorize(placed["label"])[0])
-    masks = known.reindex(roster.index, fill_value=False).to_numpy(bool)
-    if len(roster) >= FEWEST_GALAXIES and roster["label"].nunique() > 1 and (masks != masks[0]).any():
-        folds = np.random.default_rng(0).permutation(len(roster)) % FOLDS
-        tests["masks"] = permutation_test(guess_from_masks(masks, folds), pd.factorize(roster["label"])[0])
-    clues = {"position": "sky position", "masks": "the pattern of missing values"}
-    return tests, [
+    for name, clue in clues.items():
+        (codes, classes), values = pd.factorize(roster.loc[clue.index, "label"]), clue.to_numpy()
+        if len(codes) < FEWEST_GALAXIES or len(classes) < 2 or (values == values[0]).all():
+            continue
+        if name == "position":
+            tests[name] = permutation_test(guess_from_positions(directions(clue)), codes)
+        else:
+            tests[name] = permutation_test(guess_from_patterns(values, folds[clue.index].to_numpy()), codes)
+    return tests
+
+
+def shortcut_findings(tests: Mapping[str, Mapping[str, float]]) -> list[Finding]:
+    """Report those results of `try_shortcuts` in which the clue does predict the label."""
+    return [
         Finding(
             f"shortcut_{name}",
             "warning",
             (),
-            f"{clues[name]} alone predicts the label at a balanced accuracy of {test['balanced_accuracy']:.3f}, "
+            f"{CLUES[name]} alone predicts the label at a balanced accuracy of {test['balanced_accuracy']:.3f}, "
             f"against {test['chance']:.3f} for shuffled labels (p = {test['p_value']:.3f})",
         )
         for name, test in tests.items()
         if test["p_value"] <= SIGNIFICANCE
+        and (name not in ("sky", "noise") or test["balanced_accuracy"] >= LEAST_LIFT * test["chance"])
+    ]
+
+
+def found_shortcuts(tests: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
+    """Return the ``kind``, ``detail`` and figures of each finding, as they are stored beside a score."""
+    return [
+        {"kind": each.kind, "detail": each.detail, **tests[each.kind.removeprefix("shortcut_")]}
+        for each in shortcut_findings(tests)
     ]

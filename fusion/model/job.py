@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusion.audit.shortcuts import found_shortcuts, try_shortcuts
 from fusion.data import layout
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, require_choice
@@ -112,6 +113,19 @@ class Job:
     def seen(self) -> pd.DataFrame:
         """The galaxies of this source that shaped the backbone, with their twins."""
         return self.sample.seen_by(self.provenance, self.folder.cache)
+
+    @property
+    def known(self) -> pd.DataFrame:
+        """By id, which of the values that the net reads from tables are not missing."""
+        masks = [table[self.columns[name]].notna() for name, table in self.tables.items()]
+        if not masks:
+            return pd.DataFrame(index=self.sample.roster.index)
+        return pd.concat([mask.reindex(self.sample.roster.index, fill_value=False) for mask in masks], axis=1)
+
+    @cached_property
+    def shortcuts(self) -> list[dict[str, Any]]:
+        """Whatever predicts the label without a look at the galaxy."""
+        return found_shortcuts(try_shortcuts(self.sample, self.known))
 
     @cached_property
     def usable(self) -> pd.Index:

@@ -97,6 +97,7 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
         "key": key,
         "leakage": held_out.leakage,
         "doubt": held_out.doubt,
+        "shortcuts": job.shortcuts,
         "simulated": source.simulated,
         "classes": classes,
         "modalities": list(rows.stored),

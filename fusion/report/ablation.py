@@ -15,7 +15,7 @@ def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
             name,
             page.stacked(scores, "balanced_accuracy"),
             page.stacked(scores, "gain", "+"),
-            page.number(scores["nll"]),
+            (page.number(scores["nll"]), *page.chance(scores, "nll")),
             *(page.stacked(scores, group) for group in groups),
         )
         for name, scores in variants.items()
@@ -25,7 +25,9 @@ def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
         *page.warnings_for(result),
         *map(page.text, result["conclusions"]),
         page.figure(
-            "ablation", figures.ablation(variants), f"{result['design']} Bars are 95% intervals over galaxies."
+            "ablation",
+            figures.ablation(variants),
+            f"{result['design']} Bars are 95% intervals over galaxies; the dashed line is chance.",
         ),
         page.table(("Inputs", "Balanced accuracy", f"Paired gain over {result['reference']}", "NLL", *recalls), rows),
     ]

@@ -7,6 +7,7 @@ import numpy as np
 
 from fusion.audit.case import Case
 from fusion.audit.findings import PAIR_KINDS, Finding
+from fusion.audit.shortcuts import CLUES
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import examples
 from fusion.data.fingerprint import thumbnail
@@ -33,6 +34,14 @@ def _items(audit: Audit, case: Case) -> Iterator[page.Item]:
         "unverifiable": f"Unverifiable: {audit.doubt}, so leakage cannot be ruled out.",
     }
     yield page.banner(audit.verdict, statements[audit.verdict])
+    shortcuts = [each for each in audit.findings if each.kind.startswith("shortcut")]
+    yield from (page.shortcut_banner(each.detail) for each in shortcuts)
+    if case.own:
+        warned = {kind: count for (level, kind), count in audit.counts().items() if level == "warning"}
+        yield page.cautions({words: warned.get(kind, 0) for kind, words in PAIR_KINDS.items()})
+        yield page.cautions({"images that the audit could not read": len(audit.failures)})
+    else:
+        yield page.cautions({f"findings in other splits ({audit.verdict})": len(audit.findings) or bool(audit.doubt)})
     yield page.text(
         f"Audit of {audit.subject}{' (simulated galaxies)' if case.sample.source.simulated else ''}, compared by "
         f"{', '.join(audit.compared_by)}. Of {audit.test_galaxies:,} test galaxies, {audit.test_seen_in_training:,} "
@@ -48,7 +57,7 @@ def _items(audit: Audit, case: Case) -> Iterator[page.Item]:
             ("Finding", "Severity", "Number"), [(kind, level, n) for (level, kind), n in audit.counts().items()]
         )
     if audit.shortcuts:
-        rows = [(name.capitalize(), *map(page.number, test.values())) for name, test in audit.shortcuts.items()]
+        rows = [(CLUES[name].capitalize(), *map(page.number, test.values())) for name, test in audit.shortcuts.items()]
         yield page.table(("Label from this alone", "Balanced accuracy", "With shuffled labels", "p"), rows)
     pairs: dict[tuple[str, ...], list[Finding]] = {}
     for finding in audit.findings:

@@ -112,6 +112,7 @@ def ablation(variants: Mapping[str, Mapping[str, Any]]) -> Figure:
     low, high = np.transpose([scores["balanced_accuracy_interval"] for scores in variants.values()])
     axes.hlines(places, low, high, color=BLUE)
     axes.plot([scores["balanced_accuracy"] for scores in variants.values()], places, "o", color=BLUE)
+    axes.axvline(variants["image"]["balanced_accuracy_chance"], linestyle="--", color=GREY)
     axes.set_yticks(places, list(variants))
     axes.set(xlabel="Balanced accuracy", xlim=(0, 1.01), ylim=(len(variants) - 0.5, -0.5))
     axes.grid(axis="x", color="#e3e7ee")

@@ -1,5 +1,6 @@
 """The report's section on how to repeat the job."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,3 +37,5 @@ def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Ite
     yield from page.listing("Failures", ("Step", "Galaxy", "Reason"), failures)
     cautions = job.about.get("image", {}).get("cautions", {})
     yield from page.listing("Cautions about framing", ("Galaxy", "Caution"), list(cautions.items()))
+    counts = Counter(f"{step} failures" for step, _, _ in failures)
+    yield page.cautions({**counts, "cautions about framing": len(cautions)})

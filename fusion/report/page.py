@@ -43,13 +43,18 @@ def banner(level: str, words: str) -> Item:
     return {"kind": "banner", "level": level, "words": words}
 
 
-def tiles(values: Iterable[tuple[str, str, str]]) -> Item:
-    """Headline figures, each a name, a value and a remark."""
-    return {"kind": "tiles", "tiles": list(values)}
+def cautions(counts: Mapping[str, int]) -> Item:
+    """How many of each lesser warning a section holds, for one line at the top of the page."""
+    return {"kind": "cautions", "counts": {name: int(count) for name, count in counts.items() if count}}
+
+
+def tiles(values: Iterable[Sequence[str]], level: str = "") -> Item:
+    """Headline figures, each a name, a value and remarks. With a ``level`` they are coloured as a `banner` is."""
+    return {"kind": "tiles", "tiles": list(values), "level": level}
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numeric: bool = True) -> Item:
-    """A table, whose columns after the first are right-aligned if ``numeric``. A cell may be a `stacked` pair."""
+    """A table, whose columns after the first are right-aligned if ``numeric``. A cell may be `stacked`."""
     cells = [[cell if isinstance(cell, tuple) else str(cell) for cell in row] for row in rows]
     return {"kind": "table", "columns": columns, "rows": cells, "numeric": numeric}
 
@@ -106,14 +111,24 @@ def interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
     return "undefined" if number(low) == "–" else f"{number(low, sign)} to {number(high, sign)}"
 
 
-def stacked(scores: Mapping[str, Any], name: str, sign: str = "") -> tuple[str, str]:
-    """Return a score and its interval, to stand one above the other."""
-    return number(scores[name], sign), interval(scores, name, sign)
+def chance(scores: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    """Write the chance level that stands beside a score, if it has one."""
+    return (f"chance {number(scores[f'{name}_chance'])}",) if f"{name}_chance" in scores else ()
+
+
+def stacked(scores: Mapping[str, Any], name: str, sign: str = "") -> tuple[str, ...]:
+    """Return a score, its interval and any chance level, to stand one above the other."""
+    return number(scores[name], sign), interval(scores, name, sign), *chance(scores, name)
 
 
 def with_interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:
-    """Write a score and its interval."""
-    return "{} ({})".format(*stacked(scores, name, sign))
+    """Write a score and its interval, against any chance level."""
+    return " against ".join(["{} ({})".format(*stacked(scores, name, sign)), *chance(scores, name)])
+
+
+def shortcut_banner(detail: str) -> Item:
+    """The warning that a score may come from something other than the galaxies."""
+    return banner("unverifiable", f"Shortcut: {detail}.")
 
 
 def warnings_for(marks: Mapping[str, Any]) -> list[Item]:
@@ -130,7 +145,27 @@ def warnings_for(marks: Mapping[str, Any]) -> list[Item]:
             f"Barely calibrated: only {count} val galaxies were free to calibrate on, so do not rely on confidences."
         )
         items.append(banner("unverifiable", words))
-    return items
+    return items + [shortcut_banner(found["detail"]) for found in marks.get("shortcuts", ())]
+
+
+def _top(sections: Sequence[Mapping[str, Any]]) -> list[Item]:
+    """Return every section's banners once, the audit's first, and a count of the lesser warnings."""
+    # An audit of other splits says nothing about this folder's scores, so beside them it is only counted.
+    own = [each for each in sections if each["name"] != "other-splits"] or sections
+    banners: dict[str, Item] = {}
+    for section in sorted(own, key=lambda each: each["name"] != "audit"):
+        for place, item in enumerate(section["content"]):
+            if item["kind"] == "banner":
+                prefix = "Audit. " if section["name"] == "audit" and not place else ""
+                banners.setdefault(item["words"], banner(item["level"], prefix + item["words"]))
+    counts = [
+        f"{name} {count:,}"
+        for section in sections
+        for item in section["content"]
+        for name, count in item.get("counts", {}).items()
+    ]
+    also = [banner("cautions", f"Also to check: {'; '.join(counts)}.")] if counts else []
+    return sorted(banners.values(), key=lambda each: each["level"] != "leak") + also
 
 
 def _render(item: Item, folder: Path, stamp: str) -> Item:
@@ -151,7 +186,7 @@ def write_sections(
     order: Sequence[str] = SECTIONS,
 ) -> None:
     """Store sections, each a title and its items, and write ``report.html`` from those of ``order`` that are there."""
-    stamp = ", ".join(warning["words"].split(":")[0] for warning in warnings_for(marks)) if marks else ""
+    stamp = ", ".join(dict.fromkeys(each["words"].split(":")[0] for each in warnings_for(marks))) if marks else ""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fusion.report", "."), autoescape=True, trim_blocks=True
     )
@@ -167,5 +202,5 @@ def write_sections(
         records = [pending(figures / name) / layout.SECTION_RECORD for name in order]
         stored = [read_json(path) for path in records if path.exists()]
         with atomic_path(folder / layout.REPORT) as partial:
-            html = environment.get_template("report.html").render(title=title, sections=stored)
+            html = environment.get_template("report.html").render(title=title, top=_top(stored), sections=stored)
             partial.write_text(html, encoding="utf-8")

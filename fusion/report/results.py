@@ -5,7 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from fusion.audit.shortcuts import CLUES
 from fusion.data import layout
+from fusion.data.scores import chance_scores
 from fusion.data.stores import read_json
 from fusion.model.job import Job
 from fusion.model.saved import SavedModel
@@ -28,6 +30,9 @@ def write_result_sections(
 ) -> None:
     """Write the sections that follow from the held-out galaxies' uncertainties."""
     metrics = read_json(job.folder.require(layout.METRICS, "train"))
+    # Metrics stored by 0.3 and before lack the chance levels and the shortcuts.
+    if "shortcuts" not in metrics:
+        metrics |= {**chance_scores(pd.factorize(table["label"])[0]), "shortcuts": job.shortcuts}
     sections = {
         "scores": ("Scores", _scores(job, metrics, table, summary)),
         "uncertainty": ("Uncertainty", _uncertainty(table, summary)),
@@ -42,10 +47,12 @@ def _scores(
     job: Job, metrics: Mapping[str, Any], table: pd.DataFrame, summary: Mapping[str, Any]
 ) -> Iterator[page.Item]:
     yield from page.warnings_for(metrics)
+    yield page.cautions({"labelled galaxies left out": len(metrics["left_out"])})
     held_out = f"out of fold, in {metrics['folds']} folds" if metrics["folds"] else "in the test part"
     yield page.text(
         f"{len(table):,} galaxies of {job.sample.source.path.name}, {held_out}, in {len(metrics['classes'])} classes, "
-        f"from {', '.join(metrics['modalities'])}. Ranges are 95% intervals."
+        f"from {', '.join(metrics['modalities'])}. Ranges are 95% intervals. Chance is the score of a model that knows "
+        "only how common each class is."
     )
     headlines = (
         ("Balanced accuracy", metrics, "balanced_accuracy"),
@@ -56,6 +63,8 @@ def _scores(
     )
     leakage = ("Leakage", metrics["leakage"], "checked before training")
     yield page.tiles([*((title, *page.stacked(of, name)) for title, of, name in headlines), leakage])
+    if shortcuts := metrics["shortcuts"]:
+        yield page.tiles(map(_shortcut_tile, shortcuts), "unverifiable")
     caption = "Counts, coloured by their share of each label."
     yield page.figure("confusion", figures.confusion(table, metrics["classes"]), caption)
     if exposure := metrics.get("by_exposure"):
@@ -68,13 +77,18 @@ def _scores(
         yield page.table(("Held-out galaxies", "Number", "Accuracy"), rows)
 
 
+def _shortcut_tile(found: Mapping[str, Any]) -> tuple[str, ...]:
+    clue, chance = CLUES[found["kind"].removeprefix("shortcut_")], page.number(found["chance"])
+    return f"Shortcut: {clue} alone", page.number(found["balanced_accuracy"]), f"balanced accuracy, chance {chance}"
+
+
 def _by_group(title: str, groups: Mapping[str, Mapping[str, Any]]) -> page.Item:
     rows = [
         (
             name,
             scores["galaxies"],
             *(page.stacked(scores, score) for score in SCORES),
-            f"{scores['set_size']:.2f}",
+            (f"{scores['set_size']:.2f}", f"chance {scores['set_size_chance']:.2f}"),
         )
         for name, scores in groups.items()
     ]
@@ -90,6 +104,7 @@ def _uncertainty(table: pd.DataFrame, summary: Mapping[str, Any]) -> Iterator[pa
         f"tells errors from correct answers with an AUROC of {page.with_interval(summary, 'auroc_entropy')}. "
         f"Flagged as unlike the training set: {summary['unlike_training']:,}."
     )
+    yield page.cautions({"galaxies unlike the training set": summary["unlike_training"]})
     yield page.figure(
         "reliability",
         figures.reliability(table, summary),
@@ -98,8 +113,9 @@ def _uncertainty(table: pd.DataFrame, summary: Mapping[str, Any]) -> Iterator[pa
     )
     yield page.heading("By class and by what a galaxy has")
     yield page.text(
-        "ECE is biased upwards in small groups, and within one label it also reflects that selection. Mean risk is the "
-        "error rate among the most confident galaxies, averaged over every number of them that could be kept."
+        "ECE is biased upwards in small groups, which its interval allows for, and within one label it also reflects "
+        "that selection. Mean risk is the error rate among the most confident galaxies, averaged over every number of "
+        "them that could be kept. Within one label, chance accuracy is that of a blind guess among the classes."
     )
     yield _by_group("Label", {"All": summary, **summary["classes"]})
     yield _by_group("Modalities", summary["modalities"])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
-from fusion.data.scores import bootstrap, wilson
+from fusion.data.scores import Z_95, bootstrap, chance_scores, wilson
 
 ECE_BINS = 10
 COVARIATE_BINS = 4
@@ -22,6 +22,23 @@ def confidence_bins(confidence: FloatArray) -> IntArray:
 def calibration_error(confidence: FloatArray, correct: BoolArray) -> float:
     """Return the ECE: the mean over galaxies of the gap between accuracy and confidence in their bin."""
     return float(np.abs(np.bincount(confidence_bins(confidence), correct - confidence)).sum() / len(correct))
+
+
+def calibration_interval(confidence: FloatArray, correct: BoolArray) -> list[float]:
+    """Return a 95% interval for the ECE that endlessly many such galaxies would give. It holds `calibration_error`.
+
+    Noise in a bin adds to the ECE whatever its sign, so resampled values lie too high. These bounds hold for any true
+    gaps. The estimate exceeds the truth by at most the sum of the bins' absolute noise, which gives the lower end. It
+    falls short by at most one signed sum of that noise, which is normal and gives the upper end.
+    """
+    bins, error = confidence_bins(confidence), calibration_error(confidence, correct)
+    counts, right = np.bincount(bins), np.bincount(bins, correct)
+    # As in Agresti and Coull's interval, a bin in which all are right, or all wrong, keeps some variance.
+    accuracy = (right + 2) / (counts + 4)
+    variance = np.maximum(np.bincount(bins, (correct - confidence) ** 2), counts * accuracy * (1 - accuracy))
+    noise = np.sqrt(variance) / len(correct)
+    excess = np.quantile(np.abs(np.random.default_rng(0).normal(size=(2000, len(noise)))) @ noise, 0.975)
+    return np.clip([error - excess, error + Z_95 * np.linalg.norm(noise)], 0, 1).tolist()
 
 
 def error_auroc(uncertainty: FloatArray, correct: BoolArray) -> float:
@@ -49,6 +66,7 @@ class Outcomes:
     brier: FloatArray
     covered: BoolArray
     set_size: IntArray
+    codes: IntArray
 
     @classmethod
     def of(cls, probabilities: FloatArray, entropy: FloatArray, sets: BoolArray, codes: IntArray) -> Outcomes:
@@ -62,12 +80,12 @@ class Outcomes:
             brier=((probabilities - truth) ** 2).sum(axis=1),
             covered=sets[truth],
             set_size=sets.sum(axis=1),
+            codes=codes,
         )
 
     def summary(self, rows: IntArray, ranking: bool = False) -> dict[str, Any]:
-        """Return each score on some rows, with its 95% interval; with ``ranking``, those of errors too."""
+        """Return each score on some rows, with its 95% interval and chance level; with ``ranking``, AUROCs too."""
         statistics: dict[str, Callable[[IntArray], float]] = {
-            "ece": lambda at: calibration_error(self.confidence[at], self.correct[at]),
             "nll": lambda at: self.log_loss[at].mean(),
             "brier": lambda at: self.brier[at].mean(),
             "set_size": lambda at: self.set_size[at].mean(),
@@ -93,7 +111,23 @@ class Outcomes:
             result |= {name: float(share), f"{name}_interval": wilson(share, len(rows))}
         for name, value, interval in zip(statistics, values, intervals, strict=True):
             result |= {name: float(value), f"{name}_interval": interval.tolist()}
-        return result
+        answers = self.confidence[rows], self.correct[rows]
+        result |= {"ece": calibration_error(*answers), "ece_interval": calibration_interval(*answers)}
+        chance = self._chance(rows, result["coverage"]) | {name: 0.5 for name in statistics if "auroc" in name}
+        return result | {f"{name}_chance": float(value) for name, value in chance.items()}
+
+    def _chance(self, rows: IntArray, coverage: float) -> dict[str, float]:
+        """Return the scores of a model that knows only the classes' shares. Rows of one class get a blind guess."""
+        shares, codes = np.bincount(self.codes) / len(self.codes), self.codes[rows]
+        accuracy = chance_scores(codes)["accuracy_chance"] if np.ptp(codes) else 1 / np.count_nonzero(shares)
+        covered = np.cumsum([0, *np.sort(shares[shares > 0])[::-1]])
+        return {
+            "accuracy": accuracy,
+            "aurc": 1 - accuracy,
+            "nll": -np.log(shares[codes]).mean(),
+            "brier": 1 - 2 * shares[codes].mean() + shares @ shares,
+            "set_size": np.interp(coverage, covered, np.arange(len(covered))),
+        }
 
     def by_group(self, names: pd.Series) -> dict[str, dict[str, Any]]:
         """Return a summary for each value of a Series with a row a galaxy."""

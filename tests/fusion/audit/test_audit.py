@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import fusion
-from fusion.audit.shortcuts import guess_from_masks, guess_from_positions, permutation_test
+from fusion.audit.shortcuts import guess_from_patterns, guess_from_positions, permutation_test
 from fusion.data.sky import unit_vectors
 
 
@@ -110,7 +110,7 @@ def test_shortcuts_are_found_only_where_they_are(planted):
     codes = rng.choice(3, 600, p=[0.7, 0.2, 0.1])
     known = rng.random((600, 3)) < 0.8 - 0.5 * planted * (codes == 2)[:, None]
     vectors = unit_vectors(rng.uniform(0, 100, 600) + 40 * planted * codes, rng.uniform(-5, 5, 600))
-    for guess in (guess_from_masks(known, np.arange(600) % 5), guess_from_positions(vectors)):
+    for guess in (guess_from_patterns(known, np.arange(600) % 5), guess_from_positions(vectors)):
         test = permutation_test(guess, codes)
         assert (test["p_value"] <= 0.01) == planted
         assert test["chance"] == pytest.approx(1 / 3, abs=0.02)
