@@ -8,7 +8,7 @@ FROZEN := $(OUT)/galaxy10/default
 votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
-	morphometry copies epochs tree grid commands scale
+	morphometry copies audit epochs tree grid commands scale
 
 .PHONY: all $(NAMES)
 .NOTPARALLEL:
@@ -74,6 +74,8 @@ $(PYTHON) benchmarks/morphometry_errors.py
 endef
 
 copies = $(PYTHON) benchmarks/copies.py $(DATA) --among $(OUT)/simulated/survey-177460-64px/catalogue.csv
+
+audit = $(PYTHON) benchmarks/audit.py $(GALAXY10) $(DATA)/gz2-folders-1250 $(DATA)/gz-rings-470/catalogue.csv
 
 epochs = $(PYTHON) benchmarks/study.py $(DATA)/gz2-fractions-5000/images $(DATA)/gz2-fractions-5000/labels.csv
 grid = $(FUSION) study $(call votes,gz2-fractions-5000) --image-size 64 --jobs 2 -w $(OUT)/grid

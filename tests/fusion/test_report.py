@@ -37,6 +37,13 @@ def test_the_page_is_whole_and_self_contained_and_its_figures_are_pdfs_too(repor
     assert {path.stem for path in reported.glob("figures/*/*.pdf") if path.read_bytes()[:4] == b"%PDF"} == FIGURES
 
 
+def test_lesser_warnings_are_counted_at_the_top_whichever_command_wrote_the_page(job, tmp_path):
+    pd.DataFrame({"id": [1, 1, 2], "split": ["train", "test", "test"]}).to_csv(tmp_path / "s.csv", index=False)
+    fusion.audit_leakage(job, fusion_split=tmp_path / "s.csv")
+    top = (job / "report.html").read_text("utf-8").split("<h2")[0]
+    assert re.search(r"Audit\. Clean.*Simulated.*Also to check: .*findings in other splits \(leak\) 1", top, re.S)
+
+
 def test_class_names_stay_text_in_a_spreadsheet(reported):
     assert {"'=1+1", "<b>"} <= set(pd.read_csv(reported / "label-next.csv")["label"])
 

@@ -54,6 +54,14 @@ def test_one_source_is_known_after_it_is_moved_renamed_cut_or_extended(rosters):
     assert record(first).doubt_about(pd.concat([second, renamed[:2]]), "second")
 
 
+def test_other_galaxies_of_one_survey_are_comparable_unless_they_are_few_or_mixed(rosters):
+    first, second = map(unplaced, rosters)
+    trained = record(first[:75])
+    assert trained.doubt_about(first[75:], "new") == ""
+    assert trained.doubt_about(first[75:80], "new")
+    assert trained.doubt_about(pd.concat([first[75:], second[:50]]), "new")
+
+
 def test_every_source_of_a_record_counts_and_so_does_its_own_doubt(rosters):
     first, second = map(unplaced, rosters)
     assert "used first" in record(first).adding(second, "trained", "second").doubt_about(second, "second")
@@ -78,5 +86,7 @@ def test_a_backbone_of_another_survey_is_unverifiable_in_every_command(rosters, 
 def test_real_sdss_and_decals_cutouts_cannot_be_compared(real_data, command, tmp_path):
     for name, folder in {"sdss": "gz2-tree-1000", "decals": "galaxy10-1000"}.items():
         files = sorted((real_data / folder / "images").iterdir())[::10]
-        pd.DataFrame({"file": files}).to_csv(tmp_path / f"{name}.csv", index=False)
+        table = pd.DataFrame({"id": [f"{name}-{file.stem}" for file in files], "file": files})
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    assert command("audit-leakage", "--finetune-split", "sdss.csv", "--fusion-split", "decals.csv")[0] == 4
     assert command("audit-leakage", "--finetune-source", "sdss.csv", "--source", "decals.csv")[0] == 4
