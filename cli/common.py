@@ -50,7 +50,9 @@ SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same se
 StratifiedOption = Annotated[bool, typer.Option("--stratified", help="Split within each class. The default.")]
 PermutationOption = Annotated[bool, typer.Option("--permutation", help="Split by one random permutation.")]
 SplitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Use this split, not the work folder's.")]
-FoldsOption = Annotated[int | None, typer.Option("--cv", metavar="K", help="Score every galaxy out of fold.")]
+FoldsOption = Annotated[
+    int | None, typer.Option("--cv", metavar="K", help="Score every galaxy out of fold; 0 for a test set.")
+]
 PhotometryOption = Annotated[Path | None, typer.Option(metavar="TABLE", help="SDSS u, g and r, with ids or positions.")]
 BackboneOption = Annotated[
     str, typer.Option(metavar="NAME|DIR", help="A DINOv2 size, a timm model, or a folder of weights.")

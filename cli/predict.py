@@ -73,13 +73,12 @@ def predict(
     from fusion.data.layout import MODEL
     from fusion.data.photometry import read_photometry
     from fusion.data.sdss import query_sdss
-    from fusion.data.tables import check_output
     from fusion.data.workdir import Workdir
     from fusion.model.saved import SavedModel
 
     names, frequencies = photometry_names(photometry, photometry_column, sdss), _frequencies(frequency)
     opened = named_source(source, column, workdir)
-    check_output(out, keep=[photometry] if photometry else [])
+    Workdir(workdir).check_output(out, source, photometry)
     magnitudes = read_photometry(photometry, names) if photometry and names else photometry
     if model:
         keep_a_cache(workdir)

@@ -64,17 +64,17 @@ def run(
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     photometry: PhotometryOption = None,
     sdss: SdssOption = False,
-    backbone: BackboneOption = DEFAULT_BACKBONE,
+    backbone: BackboneOption = None,
     pooling: PoolingOption = None,
-    precision: PrecisionOption = "auto",
-    views: ViewsOption = 1,
+    precision: PrecisionOption = None,
+    views: ViewsOption = None,
     cv: FoldsOption = None,
-    seed: SeedOption = 42,
+    seed: SeedOption = None,
     column: ColumnOption = None,
     photometry_column: PhotometryColumnOption = None,
     scheduler: SchedulerOption = None,
 ) -> None:
-    """Run the whole job on your galaxies, skipping what is unchanged."""
+    """Run the whole job on your galaxies, skipping what is unchanged. Options stay as they were last given."""
     names = photometry_names(photometry, photometry_column, sdss)
     with fusion.on_cluster(scheduler):
         done = fusion.run(

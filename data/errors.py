@@ -15,6 +15,10 @@ class GalaxyError(FusionError):
     """One galaxy cannot be read or measured. A batch lists it and goes on."""
 
 
+class NewerFormatError(FusionError):
+    """A store is from a later release, and must be neither read nor replaced."""
+
+
 class LeakageError(FusionError):
     """A score would be computed on galaxies that shaped the model."""
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from fusion.data import stretch
 from fusion.data.arrays import ByteArray
+from fusion.data.currency import REVISIONS
 from fusion.data.errors import GalaxyError
 from fusion.data.fits import band_names, nanomaggies_in_unit, read_fits
 from fusion.data.galaxy import Galaxy
@@ -25,8 +26,6 @@ IMAGE_SUFFIX = re.compile(rf"({PICTURE_SUFFIX}|{FITS_SUFFIX})$", re.IGNORECASE)
 PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
 # Values that stay below this share of their range are on another scale, as 12 bits in 16 are, and show as black.
 DARKEST_SHARE = 1 / 16
-# Part of every cache key, for pictures and arrays and for FITS. Raise one when the same file would give other pixels.
-DECODING_VERSION, FITS_DECODING_VERSION = 1, 2
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def is_fits(path: Path) -> bool:
 
 def decoding_version(galaxy: Galaxy) -> int:
     """Return the version of the code that decodes a galaxy's image."""
-    return FITS_DECODING_VERSION if galaxy.path and is_fits(galaxy.path) else DECODING_VERSION
+    return REVISIONS["fits" if galaxy.path and is_fits(galaxy.path) else "pictures"]
 
 
 def read_cutout(galaxy: Galaxy, hdu: int | str | None = None) -> Cutout:

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from fusion.data import sky
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.cache import open_cache
+from fusion.data.currency import result_key
 from fusion.data.errors import FusionError
 from fusion.data.fingerprint import FINGERPRINT_VERSION, Record, digest, fingerprint
 from fusion.data.galaxy import Galaxy
@@ -28,8 +29,6 @@ from fusion.data.sources import Source
 # Two catalogues' centres for one galaxy differ by up to about twice the seeing.
 SAME_GALAXY_ARCSEC = 3.0
 MAX_ROWS_AT_ONE_POSITION = 2000
-# Part of the cache key for pixel pairs. Raise it when the matcher would give other pairs.
-MATCHER_VERSION = 2
 
 
 def _rendering_and_fingerprint(galaxy: Galaxy) -> bytes:
@@ -101,7 +100,7 @@ def _pixel_pairs(rosters: list[pd.DataFrame], cache: Path | None) -> IntArray:
 def _copies(sides: list[list[Record]], cache: Path | None) -> IntArray:
     digests = [list(map(digest, side)) for side in sides]
     hashed = hashlib.sha256(b"".join(hashlib.sha256(b"".join(side)).digest() for side in digests))
-    key = f"copies {MATCHER_VERSION}:{hashed.hexdigest()}"
+    key = result_key("matching", hashed.hexdigest())
     with open_cache(cache) as store:
         if (cached := store.get(key)) is not None:
             pairs = json.loads(cached)

@@ -25,7 +25,6 @@ from fusion.data.splits import (
     require_class_sizes,
 )
 from fusion.data.stores import digest, file_digest, read_json, write_json
-from fusion.data.tables import check_output
 from fusion.data.workdir import Workdir, open_workdir
 
 KEY_LETTERS = 16
@@ -205,7 +204,7 @@ def make_split(
     settings = SplitSettings(protocol, seed, grouping)
     if out is not None:
         opened = Workdir(Path(workdir)).open(source)
-        out = check_output(out, keep=[opened.path])
+        out = Workdir(Path(workdir)).check_output(out, opened.path)
         parts = (Sample.of(opened, None) if grouping else Sample.ungrouped(opened)).split(settings)
         write_split(parts, out)
         return parts

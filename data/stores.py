@@ -12,9 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fusion.data.atomic import atomic_path
-from fusion.data.errors import FusionError
+from fusion.data.errors import FusionError, NewerFormatError
+from fusion.data.receipts import altered
+from fusion.data.receipts import file_digest as file_digest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = b"galaxy_fusion"
 
 
@@ -23,33 +25,53 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
-def file_digest(path: Path) -> str:
-    """Return a hash of a file's bytes."""
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+def damaged(path: Path, cause: object) -> FusionError:
+    """Return the error for a store that cannot be used."""
+    return FusionError(f"{path}: damaged ({cause}). Delete it, and run the step that writes it again.")
 
 
-def check_version(path: Path, metadata: Mapping[str, Any]) -> None:
-    """Refuse a store that this release did not write and cannot read."""
+class Record(dict[str, Any]):
+    """What a store says of itself. If an entry is missing, the error names the store."""
+
+    path = Path()
+
+    def __missing__(self, key: str) -> Any:
+        raise damaged(self.path, f"it has no entry {key!r}")
+
+
+def check_version(path: Path, metadata: Mapping[str, Any]) -> Record:
+    """Return a store's metadata, unless this release did not write it and cannot read it."""
     version = metadata.get("format_version")
     if not isinstance(version, int):
-        raise FusionError(f"{path}: this has no format version, so galaxy-fusion did not write it.")
-    if version > FORMAT_VERSION:
         raise FusionError(
+            f"{path}: this has no format version, so it is damaged or galaxy-fusion did not write it. "
+            "Move it, or choose another --workdir."
+        )
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
             f"{path}: format version {version} is newer than this release reads ({FORMAT_VERSION}). "
             "Upgrade galaxy-fusion."
         )
+    record = Record(metadata)
+    record.path = path
+    return record
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to read a store into an error that names it."""
+    """Turn a failure to read a store into an error that names it, and hold arrays in a folder to its receipt."""
     if not path.exists():
         raise FusionError(f"{path}: no such file.")
     try:
         yield
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise FusionError(f"{path}: damaged or unreadable ({error}). Run the step that writes it again.") from error
+    except FusionError, MemoryError, PermissionError:
+        raise
+    # Every format's library has errors of its own.
+    except Exception as error:
+        raise damaged(path, error) from error
+    # Zarr fills in for a chunk that is lost, and neither it nor safetensors has checksums.
+    if path.suffix != ".json" and (lost := altered(path) if path.is_dir() else altered(path.parent, path.name)):
+        raise damaged(path, f"{lost[0]} is missing or has changed")
 
 
 def write_json(content: Mapping[str, Any], path: Path) -> None:
@@ -63,9 +85,7 @@ def write_json(content: Mapping[str, Any], path: Path) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """Read what `write_json` wrote."""
     with reading(path):
-        content = dict(json.loads(path.read_text(encoding="utf-8")))
-    check_version(path, content)
-    return content
+        return check_version(path, json.loads(path.read_text(encoding="utf-8")))
 
 
 def write_parquet(table: pd.DataFrame, path: Path, metadata: Mapping[str, Any]) -> None:
@@ -75,13 +95,21 @@ def write_parquet(table: pd.DataFrame, path: Path, metadata: Mapping[str, Any]) 
     arrow = pa.Table.from_pandas(table, preserve_index=False)
     ours = json.dumps({"format_version": FORMAT_VERSION, **metadata}).encode()
     with atomic_path(path) as partial:
-        pq.write_table(arrow.replace_schema_metadata({**arrow.schema.metadata, METADATA_KEY: ours}), partial)
+        arrow = arrow.replace_schema_metadata({**arrow.schema.metadata, METADATA_KEY: ours})
+        pq.write_table(arrow, partial, write_page_checksum=True)
+
+
+def read_parquet_metadata(path: Path) -> dict[str, Any]:
+    """Return the metadata that `write_parquet` wrote."""
+    with reading(path):
+        return check_version(path, json.loads((pq.read_schema(path).metadata or {}).get(METADATA_KEY, b"{}")))
 
 
 def read_parquet(path: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return the table and the metadata that `write_parquet` wrote."""
+    metadata = read_parquet_metadata(path)
     with reading(path):
-        arrow = pq.ParquetFile(path).read()
-        metadata = json.loads((arrow.schema.metadata or {}).get(METADATA_KEY, b"{}"))
-    check_version(path, metadata)
-    return arrow.to_pandas(), metadata
+        table = pq.ParquetFile(path, page_checksum_verification=True).read().to_pandas()
+    if table.empty:
+        raise damaged(path, "it has no rows")
+    return table, metadata

@@ -12,12 +12,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fusion.data import layout
-from fusion.data.atomic import journalled, move_away, sweep
+from fusion.data.atomic import journalled, move_away, place_for_earlier, require_replaceable, sweep
 from fusion.data.errors import FusionError, GalaxyError
 from fusion.data.keys import fill_keys
+from fusion.data.migration import adopt
 from fusion.data.progress import note
+from fusion.data.receipts import RECEIPT, State, read_receipt, state
 from fusion.data.sources import Source, open_source
 from fusion.data.stores import FORMAT_VERSION, read_json, read_parquet, write_json
+from fusion.data.tables import check_output
 
 LANDMARKS = 16
 
@@ -68,12 +71,37 @@ class Workdir:
         """The folder of the demo's galaxies. A job on them makes way for one on any other source."""
         return self.path / layout.DEMO_CATALOGUE.parent
 
-    def set_aside(self, what: str, *names: str) -> None:
-        """Move those of the named files that exist to a new folder under ``earlier``, so that nothing is lost."""
-        if present := [name for name in names if (self / name).exists()]:
-            places = (self / layout.EARLIER / f"{what}-{number}" for number in itertools.count(1))
-            kept = next(place for place in places if not place.exists())
-            move_away({self / name: kept / name for name in present}, f"The earlier {what} is kept in {kept}.")
+    def set_aside(self, what: str, *names: str, even_foreign: bool = False) -> None:
+        """Move those of the named outputs that exist to a new folder under ``earlier``, so that nothing is lost."""
+        present = [name for name in names if (self / name).exists()]
+        # A study and the panels are folders of outputs, each with a receipt of its own.
+        ours = [name for name in present if read_receipt(self / name) or any((self / name).glob(f".*{RECEIPT}"))]
+        if moving := present if even_foreign else ours:
+            kept = place_for_earlier(self.path, what)
+            move_away({self / name: kept / name for name in moving}, f"The earlier {what} is kept in {kept}.")
+
+    def require_writable(self, *names: str) -> None:
+        """Refuse, before any work is done, outputs whose place is taken by a file of the user's."""
+        for name in names:
+            if read_receipt(self / name) is None:
+                require_replaceable(self / name, even_if_changed=True)
+
+    def check_output(self, path: str | Path, *inputs: object) -> Path:
+        """Refuse, before any work is done, a table that would take the place of an input, a result or a user's file."""
+        keep = [Path(each) for each in inputs if isinstance(each, str | Path)]
+        with suppress(FusionError):
+            keep.append(self._remembered())
+        path = check_output(path, keep)
+        if path.name in layout.OUTPUTS and (path.parent / layout.SOURCE_RECORD).exists():
+            raise FusionError(f"{path}: the work folder needs this name for a result of its own. Choose another.")
+        require_replaceable(path)
+        return path
+
+    def free_name(self, name: str) -> str:
+        """Return the name for a table that users write in: its own, or a numbered one while theirs has that."""
+        numbered = (Path(name).with_stem(f"{Path(name).stem}-{number}").name for number in itertools.count(2))
+        names = itertools.chain([name], numbered)
+        return next(each for each in names if state(self / each) in (State.ABSENT, State.INTACT))
 
     @property
     def _record(self) -> Path:
@@ -210,6 +238,7 @@ def open_workdir(path: str | Path, *, create: bool = True) -> Iterator[Workdir]:
                 studied = (workdir / layout.STUDY).glob("**/")
                 for folder in (workdir.path, workdir / layout.FIGURES, workdir / layout.PANELS, *studied):
                     sweep(folder)
+                adopt(workdir.path)
             yield workdir
     finally:
         lock.release()

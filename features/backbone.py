@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,12 @@ class Backbone:
         return digest(self.weights_digest, self.family, self.config)
 
 
+@lru_cache
+def _digest(weights: Path, changed_ns: int, inode: int) -> str:
+    """Hash weights once for as long as they are untouched: a job opens its backbone several times."""
+    return file_digest(weights)
+
+
 def open_backbone(name: str | Path) -> Backbone:
     """Open a folder that `finetune` wrote, a folder of pretrained weights, or a DINOv2 or timm model by name."""
     local = Path(name).is_dir()
@@ -61,7 +68,7 @@ def open_backbone(name: str | Path) -> Backbone:
     weights = folder / hub.WEIGHTS
     if not weights.is_file():
         raise FusionError(f"{folder}: no {hub.WEIGHTS} here. Weights in pickle files are never loaded.")
-    weights_digest = file_digest(weights)
+    weights_digest = _digest(weights, weights.stat().st_ctime_ns, weights.stat().st_ino)
     if (folder / RECORD).exists():
         record = read_json(folder / RECORD)
         if record["weights_digest"] != weights_digest:

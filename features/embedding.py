@@ -13,6 +13,7 @@ import torch
 
 from fusion.data.arrays import ByteArray, FloatArray
 from fusion.data.cache import open_cache
+from fusion.data.currency import REVISIONS
 from fusion.data.errors import FusionError, require_range
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import read_cutout
@@ -27,8 +28,6 @@ from fusion.features.encoders import load_encoder
 from fusion.features.framing import Caution
 from fusion.features.readout import GRID, ReadOut
 
-# Part of the cache key. Raise it when the same weights and settings would give other embeddings.
-EMBEDDING_VERSION = 1
 # A cached embedding ends with one more number: the place of its stretch, plus this many times its cautions.
 STRETCH_CODES = 8
 # On a CPU, few enough that a layer's output stays in the cache.
@@ -77,7 +76,7 @@ class Embedder:
     @classmethod
     def as_recorded(cls, recipe: Mapping[str, Any], backbone: Backbone, cache: Path | None) -> Embedder:
         """Rebuild an embedder from its `recipe`, in another precision only if this machine lacks that one."""
-        if (backbone.identity, EMBEDDING_VERSION) != (recipe["weights"], recipe["embedding_version"]):
+        if (backbone.identity, REVISIONS["embedding"]) != (recipe["weights"], recipe["embedding_version"]):
             raise FusionError(f"backbone {backbone.name} is not the one that made the model's features.")
         available = recipe["precision"] in arithmetic.offered(backbone.family, arithmetic.best_device())
         precision = recipe["precision"] if available else "auto"
@@ -103,7 +102,7 @@ class Embedder:
     def recipe(self) -> dict[str, Any]:
         """Everything but the image that shapes an embedding."""
         return {
-            "embedding_version": EMBEDDING_VERSION,
+            "embedding_version": REVISIONS["embedding"],
             "weights": self.backbone.identity,
             "readout": self.readout.record,
             "precision": self.precision,

@@ -49,7 +49,7 @@ def extract_features(
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
         galaxies, model = opened.galaxies(), open_backbone(backbone)
-        precision = resolve(precision, model.family, best_device())
+        asked, precision = precision, resolve(precision, model.family, best_device())
         embedder = Embedder(model, model.read_with(pooling), precision, views, greyscale, folder.cache)
         done = embedder(galaxies, opened.path)
         # A model must not take features for its own once their images are decoded otherwise.
@@ -57,6 +57,7 @@ def extract_features(
         about = {
             "backbone": model.name,
             "recipe": embedder.recipe,
+            "precision_asked": asked,
             "stretches": {kind: {"galaxies": n, "formula": STRETCHES[kind]} for kind, n in done.stretches.items()},
             "source": str(opened.path),
             "simulated": opened.simulated,

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from fusion.data.atomic import atomic_path, together
+from fusion.data.currency import Step
 from fusion.data.errors import FusionError, require_choice, require_range
 from fusion.data.layout import BACKBONE, DEFAULT_WORKDIR
 from fusion.data.provenance import Provenance
@@ -125,13 +126,15 @@ def finetune(
         roles = _roles(sample, chosen.parts, split or opened.path)
         key = digest(asdict(settings), start and start.identity, sample.digest(), roles.to_dict())
         target = folder / BACKBONE
+        step = Step(folder.path, "backbone", key, [BACKBONE])
         with together():
-            if not (target / RECORD).exists() or read_json(target / RECORD).get("key") != key:
+            if not step.is_current():
                 scratch = folder / f".finetune-{digest(key, readout.record)}"
                 scratch.mkdir(exist_ok=True)
                 with atomic_path(target) as written:
                     _Job(folder, sample, roles, settings, start, readout, workers).run(scratch, written, key)
                     folder.set_aside("backbone", BACKBONE)
+                step.finish()
             chosen.store(folder, sample)
         for left in list(folder.path.glob(".finetune-*")):
             shutil.rmtree(left)

@@ -22,6 +22,7 @@ from fusion.data.arrays import ByteArray
 from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 from fusion.data.progress import note, progress_bar
+from fusion.data.stores import reading
 from fusion.features.depthwise import speed_up
 from fusion.features.pixel_cache import PixelCache
 from fusion.features.precision import autocast, has_fast_bf16
@@ -107,13 +108,13 @@ def _save(
 ) -> None:
     groups = {"now": _changing(model), "best": best, **optimiser.state_dict()["state"]}
     tensors = {f"{group}/{name}": value.cpu().contiguous() for group in groups for name, value in groups[group].items()}
-    with atomic_path(path) as partial:
+    with atomic_path(path, scratch=True) as partial:
         save_file(tensors, partial, {"history": json.dumps(history)})
 
 
 def _restore(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> tuple[dict[str, Tensor], Any]:
     groups: dict[str, dict[str, Tensor]] = {}
-    with safe_open(path, "pt") as file:
+    with reading(path), safe_open(path, "pt") as file:
         history = json.loads(file.metadata()["history"])
         for key in file.keys():  # noqa: SIM118
             group, name = key.split("/", 1)

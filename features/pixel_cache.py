@@ -35,7 +35,11 @@ class PixelCache:
             return np.stack([prepare(read_rgb(galaxy)) for galaxy in galaxies[start : start + GALAXIES_PER_TASK]])
 
         tasks = (delayed(decode)(start) for start in range(0, len(galaxies), GALAXIES_PER_TASK))
-        with atomic_path(path) as partial, partial.open("wb") as file, progress_bar("Decoding", len(galaxies)) as step:
+        with (
+            atomic_path(path, scratch=True) as partial,
+            partial.open("wb") as file,
+            progress_bar("Decoding", len(galaxies)) as step,
+        ):
             for plates in Parallel(-1, prefer="threads", return_as="generator")(tasks):
                 file.write(plates.data)
                 step(len(plates))

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 
 from fusion.data.arrays import FloatArray
 from fusion.data.atomic import atomic_path
 from fusion.data.provenance import COLUMNS, Provenance
 from fusion.data.shelf import Shelf
-from fusion.data.stores import FORMAT_VERSION, check_version, reading
+from fusion.data.stores import FORMAT_VERSION, check_version, damaged, reading
 
 FINGERPRINTS_PER_CHUNK = 2048
 
@@ -60,8 +61,11 @@ class Features:
     def read(cls, path: Path) -> Features:
         """Read what `write` stored."""
         with reading(path), xr.open_zarr(path, chunks=None) as dataset:
-            about = dict(dataset.attrs)
-            check_version(path, about)
+            about = check_version(path, dataset.attrs)
+            # These find a chunk that was lost before the store had a receipt. Only positions may all be unknown.
+            for name, array in zarr.open_group(path, mode="r").arrays():
+                if name not in ("seen_ra", "seen_dec") and array.nchunks_initialized < array.nchunks:
+                    raise damaged(path, f"a chunk of {name!r} is missing")
             del about["format_version"]
             provenance = Provenance(doubt=about.pop("provenance")["doubt"])
             if "seen" in dataset.dims:

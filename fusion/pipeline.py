@@ -1,33 +1,34 @@
 """The whole job in one call, on a user's galaxies or on simulated ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from importlib.metadata import version
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import fusion
+from fusion import remembered
 from fusion.data import layout
 from fusion.data.atomic import atomic_path
+from fusion.data.currency import Step, signature
 from fusion.data.errors import FusionError
 from fusion.data.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
 from fusion.data.photometry import colours_are_stale, rematch_colours
 from fusion.data.progress import note
+from fusion.data.receipts import State, files_in, hashes, state
 from fusion.data.sources import Source
-from fusion.data.stores import FORMAT_VERSION, digest, file_digest, read_json, read_parquet, write_json
+from fusion.data.stores import file_digest, read_json, read_parquet_metadata
 from fusion.data.workdir import Workdir, open_workdir
 from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
-from fusion.model.saved import MODEL_RECORD, WEIGHTS
 
 DEMO_GALAXIES = 400
 # Near galaxies with true labels are told apart without fail, which would leave the report no doubt or error to show.
 DEMO_DEPTH, DEMO_MISLABELLED = 8, 0.04
-FEATURES, MORPHOMETRY, COLOURS = f"{layout.FEATURES}/.zattrs", layout.MORPHOMETRY_TABLE, layout.COLOURS_TABLE
-TRAINED = (layout.SPLIT, f"{layout.MODEL}/{MODEL_RECORD}", f"{layout.MODEL}/{WEIGHTS}", layout.METRICS)
-AUDITED = (layout.AUDIT, f"{layout.FIGURES}/audit/{layout.SECTION_RECORD}")
+FEATURES, MORPHOMETRY, COLOURS = layout.FEATURES, layout.MORPHOMETRY_TABLE, layout.COLOURS_TABLE
+TRAINED = (layout.MODEL, layout.METRICS)
+AUDITED = (layout.AUDIT, f"{layout.FIGURES}/audit")
 CONCLUDED = (
-    *(layout.UNCERTAINTY_TABLE, layout.UNCERTAINTY_SUMMARY, f"{layout.UNCERTAINTY_PASSES}/.zattrs", layout.LABEL_NEXT),
-    *(f"{layout.FIGURES}/{name}/{layout.SECTION_RECORD}" for name in layout.RESULT_SECTIONS),
+    *(layout.UNCERTAINTY_TABLE, layout.UNCERTAINTY_SUMMARY, layout.UNCERTAINTY_PASSES),
+    *(f"{layout.FIGURES}/{name}" for name in layout.RESULT_SECTIONS),
 )
 
 
@@ -43,28 +44,22 @@ class Run:
 
 
 class _Steps:
-    """Runs a step unless its inputs are as they were last time and its outputs are as it left them."""
+    """Runs the steps that are not current, and keeps what they return."""
 
     def __init__(self, folder: Workdir) -> None:
         self.folder = folder
         self.results: dict[str, Any] = {}
         self.skipped: list[str] = []
-        self.record = folder / layout.RUN_RECORD
-        self.done = read_json(self.record)["steps"] if self.record.exists() else {}
 
-    def state(self, names: Sequence[str]) -> list[str | None]:
-        return [file_digest(self.folder / name) if (self.folder / name).exists() else None for name in names]
-
-    def __call__(self, name: str, inputs: object, files: Sequence[str], step: Callable[[], Any]) -> None:
-        def key() -> str:
-            return digest(version("galaxy-fusion"), FORMAT_VERSION, inputs, self.state(files))
-
-        if self.done.get(name) == key():
+    def __call__(
+        self, name: str, inputs: object, outputs: Sequence[str], work: Callable[[], Any], forced: bool = False
+    ) -> None:
+        step = Step(self.folder.path, name, inputs, outputs)
+        if step.is_current() and not forced:
             self.skipped.append(name)
-            return
-        self.results[name] = step()
-        self.done[name] = key()
-        write_json({"steps": self.done}, self.record)
+        else:
+            self.results[name] = work()
+            step.finish()
 
 
 def run(
@@ -74,23 +69,27 @@ def run(
     photometry: str | Path | None = None,
     photometry_columns: Mapping[str, str] | None = None,
     sdss: bool = False,
-    backbone: str | Path = DEFAULT_BACKBONE,
+    backbone: str | Path | None = None,
     pooling: str | None = None,
-    precision: str = "auto",
-    views: int = 1,
+    precision: str | None = None,
+    views: int | None = None,
     cv: int | None = None,
-    seed: int = 42,
+    seed: int | None = None,
 ) -> Run:
     """Extract features, measure morphometry, add colours, train, audit and estimate uncertainty.
 
-    A step whose inputs and settings are unchanged is skipped. Morphometry and colours keep the settings they were
-    last given in this folder. ``photometry_columns`` names the table's columns by role; ``sdss`` asks SkyServer.
+    A step whose inputs and settings are unchanged is skipped. Every step keeps the settings that it was last given
+    in this folder, unless others are given here; ``cv=0`` goes back to a test set.
+    ``photometry_columns`` names the table's columns by role; ``sdss`` asks SkyServer.
     """
     from fusion.data.splits import SMALLEST_CLASS, class_codes, require_class_sizes
     from fusion.morphometry.settings import MorphometrySettings
 
     with open_workdir(workdir) as folder:
         opened, step = folder.bind(source), _Steps(folder)
+        folder.require_writable(FEATURES, MORPHOMETRY, layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)
+        embedding = remembered.embedding(folder, backbone=backbone, pooling=pooling, precision=precision, views=views)
+        training = remembered.training(folder, cv=cv, seed=seed)
         # Labels and photometry are checked first, so that a mistake in them does not cost an extraction.
         labels = opened.table.loc[opened.table["label"] != "", "label"]
         require_class_sizes(
@@ -110,19 +109,21 @@ def run(
                 [COLOURS],
                 lambda: rematch_colours(opened, photometry, workdir, photometry_columns, sdss=sdss),
             )
-        elif (folder / COLOURS).exists() and colours_are_stale(read_parquet(folder / COLOURS)[1], opened):
+        elif (folder / COLOURS).exists() and colours_are_stale(read_parquet_metadata(folder / COLOURS), opened):
             raise FusionError(
                 f"{opened.path} has changed since {folder / COLOURS} was made. Give --photometry TABLE or --sdss "
                 "again, or delete that file to go without colours."
             )
-        options: dict[str, Any] = {"pooling": pooling, "precision": precision, "views": views}
-        step(
-            "extract-features",
-            (images, open_backbone(backbone).identity, options),
-            [FEATURES],
-            lambda: fusion.extract_features(opened, workdir, backbone=backbone, **options),
-        )
-        stored = read_parquet(folder / MORPHOMETRY)[1]["settings"] if (folder / MORPHOMETRY).exists() else {}
+        if embedding:
+            weights = open_backbone(embedding.backbone)
+            method = replace(embedding, backbone=weights.identity, pooling=weights.read_with(embedding.pooling).pooling)
+            step(
+                "extract-features",
+                (images, asdict(method)),
+                [FEATURES],
+                lambda: fusion.extract_features(opened, workdir, **asdict(embedding)),
+            )
+        stored = read_parquet_metadata(folder / MORPHOMETRY)["settings"] if (folder / MORPHOMETRY).exists() else {}
         settings = MorphometrySettings(**stored)
         companions = [path for each in galaxies for path in each.companions if path]
         step(
@@ -131,13 +132,15 @@ def run(
             [MORPHOMETRY],
             lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
         )
-        joined = images, catalogue, step.state([FEATURES, MORPHOMETRY, COLOURS])
-        step("train", (joined, cv, seed), TRAINED, lambda: fusion.train(workdir, cv=cv, seed=seed))
-        trained = joined, step.state(TRAINED)
+        joined = images, catalogue, signature(folder.path, [FEATURES, MORPHOMETRY, COLOURS])
+        outputs = (layout.SPLIT, *TRAINED)
+        step("train", (joined, asdict(training)), outputs, lambda: fusion.train(workdir, **asdict(training)))
+        trained = joined, signature(folder.path, outputs)
         step("audit-leakage", trained, AUDITED, lambda: fusion.audit_leakage(workdir))
-        if not (folder / layout.REPORT).exists():
-            step.done.pop("uncertainty", None)
-        step("uncertainty", trained, CONCLUDED, lambda: fusion.estimate_uncertainty(workdir))
+        outputs = (*CONCLUDED, folder.free_name(layout.LABEL_NEXT))
+        # Other commands add to the report, so it need only be whole.
+        lost = state(folder / layout.REPORT) is not State.INTACT
+        step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir), forced=lost)
         metrics, audit = read_json(folder / layout.METRICS), read_json(folder / layout.AUDIT)
     return Run(step.results, step.skipped, metrics, audit, folder / layout.REPORT)
 
@@ -154,11 +157,7 @@ def demo(
         folder.refuse_another(folder.path / DEMO_CATALOGUE)
         with atomic_path(folder.demo_source) as written:
             tables = simulate_survey(written, galaxies, mislabelled=DEMO_MISLABELLED, depth=DEMO_DEPTH)
-            if _contents(written) != _contents(folder.demo_source):
+            if hashes(written, files_in(written)) != hashes(folder.demo_source, files_in(folder.demo_source)):
                 folder.set_aside("simulation", folder.demo_source.name)
         catalogue, photometry = (folder.demo_source / table.name for table in tables)
         return run(catalogue, workdir, photometry=photometry, backbone=backbone)
-
-
-def _contents(folder: Path) -> dict[Path, str]:
-    return {path.relative_to(folder): file_digest(path) for path in folder.rglob("*") if path.is_file()}

@@ -15,7 +15,7 @@ from fusion.data.matching import load_roster
 from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
 from fusion.data.provenance import Provenance
 from fusion.data.sources import InMemory, Source, in_memory
-from fusion.data.tables import check_output, write_table
+from fusion.data.tables import write_table
 from fusion.data.workdir import Workdir
 from fusion.features.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
@@ -77,7 +77,7 @@ def predict(
     about, classes = saved.record["inputs"], saved.classes
     opened = folder.open(source) if isinstance(source, str | Path | Source) else in_memory(source, catalogue)
     if out is not None:
-        out = check_output(out, keep=[opened.path, *([Path(photometry)] if isinstance(photometry, str | Path) else [])])
+        out = folder.check_output(out, opened.path, photometry)
     shares, cache = class_frequencies(frequencies, classes), folder.cache_if_made
 
     ids = opened.table.index

@@ -12,11 +12,12 @@ from typing import Any
 import pandas as pd
 
 from fusion.data import layout
+from fusion.data.currency import result_key
 from fusion.data.errors import FusionError
 from fusion.data.galaxy import Galaxy
 from fusion.data.mapping import Task, map_galaxies
 from fusion.data.sources import Source
-from fusion.data.stores import digest, file_digest, write_parquet
+from fusion.data.stores import write_parquet
 from fusion.data.workdir import open_workdir
 from fusion.morphometry.flags import Flag
 from fusion.morphometry.result import STATISTICS, Morphometry
@@ -89,11 +90,9 @@ def measure_galaxies(
 
     If the galaxies mix linear flux with pictures, those of the rarer kind fail: their values are not comparable.
     """
-    # Hashing the engine's source means that no change to it can be served a stale result.
-    engine = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
     task = Task(
         "Measuring morphometry",
-        digest("morphometry", engine, asdict(settings)),
+        result_key("morphometry", asdict(settings)),
         partial(_measure_one, settings=settings),
         companions=True,
         batch_size=2 if settings.extended else max(2, 32 // (1 + settings.resamples)),

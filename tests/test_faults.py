@@ -28,6 +28,7 @@ import fusion
 from fusion.data import downloads
 from fusion.data.atomic import SECONDS_UNTIL_ABANDONED, atomic_path, pending, together
 from fusion.data.moves import remove
+from fusion.data.receipts import RECEIPT
 from fusion.data.simulate import simulate_survey
 from fusion.data.stores import read_json, write_json
 from fusion.data.workdir import open_workdir
@@ -96,7 +97,7 @@ def full_disk(point):
 
 
 def _content(path):
-    if TIMED.search(path.as_posix()):
+    if TIMED.search(path.as_posix()) or path.name == RECEIPT:
         return b""
     if path.suffix == ".json" or path.name.startswith(".z"):
         untimed = json.loads(path.read_bytes(), object_hook=lambda record: record | {"seconds": None})
@@ -134,7 +135,11 @@ def listing(folder):
 def hidden(folder):
     """Return what is out of sight, other than the locks and the insides of stores."""
     names, kept = (path.relative_to(folder) for path in folder.rglob(".*")), (".lock", ".z", ".section.json")
-    return {str(name) for name in names if not name.name.startswith(kept) and f"/{name}".count("/.") == 1}
+    return {
+        str(name)
+        for name in names
+        if not (name.name.startswith(kept) or name.name.endswith(RECEIPT)) and f"/{name}".count("/.") == 1
+    }
 
 
 def spread(items, count):

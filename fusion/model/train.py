@@ -12,7 +12,9 @@ import pandas as pd
 from fusion.data import layout
 from fusion.data.arrays import BoolArray, IntArray
 from fusion.data.atomic import atomic_path, together
+from fusion.data.currency import Step
 from fusion.data.provenance import ROLES
+from fusion.data.receipts import State, state
 from fusion.data.scores import balanced_accuracy, bootstrap, classification_scores
 from fusion.data.stores import digest, read_json, write_json
 from fusion.data.workdir import open_workdir
@@ -23,10 +25,9 @@ from fusion.model.parallel import run_each
 from fusion.model.protocol import Protocol, plan
 from fusion.model.rows import Rows
 from fusion.model.sampling import sample_logits
-from fusion.model.saved import MODEL_RECORD, SavedModel
+from fusion.model.saved import SavedModel
 
-# Part of a model's key. Raise it when the same inputs and settings would give another model.
-TRAINING_VERSION = 2
+TRAINED = (layout.MODEL, layout.METRICS)
 # The looks of so many galaxies fix the limits of what is usual.
 MOST_LOOKS = 3000
 LIBRARIES = ("galaxy-fusion", "torch", "timm", "numpy", "scipy", "scikit-learn", "numba", "astropy", "pillow")
@@ -48,21 +49,28 @@ def train(
     every galaxy is scored out of fold and the saved model trains on all. ``modalities`` defaults to the image and
     any tables present; greyscale features leave colours out. Raises `LeakageError` unless ``allow_leakage``.
     """
+    cv = cv or None
     with open_workdir(workdir, create=False) as folder:
         job = Job.for_training(folder, modalities)
         if modalities is None and (job.about["image"]["recipe"] or {}).get("greyscale"):
             job = job.without("colours")
         held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
-        key = digest(TRAINING_VERSION, job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed)
-        model, metrics, ablation = (folder / name for name in (layout.MODEL, layout.METRICS, layout.ABLATION))
+        key = digest(job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed)
+        step = Step(folder.path, "model", key, TRAINED)
+        model, metrics, ablation = (folder / name for name in (*TRAINED, layout.ABLATION))
         with together():
-            if not all(path.exists() and read_json(path).get("key") == key for path in (model / MODEL_RECORD, metrics)):
+            if not step.is_current():
+                folder.require_writable(*TRAINED)
                 with atomic_path(model) as written:
-                    scores = _train(job, held_out, cv, seed, written, key)
-                folder.set_aside("model" if model.exists() else "audit", *layout.MODEL_OUTPUTS)
-                if ablation.exists() and not job.made(read_json(ablation)["inputs"]):
+                    scores = _train(job, held_out, cv, seed, written, key, modalities is not None)
+                outputs = (
+                    folder.free_name(name) if name == layout.LABEL_NEXT else name for name in layout.MODEL_OUTPUTS
+                )
+                folder.set_aside("model" if model.exists() else "audit", *outputs)
+                if state(ablation) is State.INTACT and not job.made(read_json(ablation)["inputs"]):
                     folder.set_aside("ablation", *layout.ABLATION_OUTPUTS)
                 write_json(scores, metrics)
+                step.finish()
             if held_out.split is not None:
                 held_out.split.store(folder, job.sample)
         return read_json(metrics)
@@ -72,7 +80,9 @@ def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolAr
     return fit_classifier(rows[~out], classes, seed, None if val is None else val[~out], seen[~out])
 
 
-def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path, key: str) -> dict[str, Any]:
+def _train(
+    job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path, key: str, chosen: bool
+) -> dict[str, Any]:
     ids, classes, folds = held_out.galaxies.index, held_out.classes, held_out.galaxies["fold"].to_numpy()
     rows, seen = job.rows(ids, classes, MOST_LOOKS), ids.isin(job.seen.index)
     val = None if cv else (held_out.galaxies["part"] == "val").to_numpy()
@@ -113,6 +123,7 @@ def _train(job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path
     record = {
         **marks,
         "widths": final.net.widths,
+        "modalities_asked": list(rows.stored) if chosen else None,
         "columns": {name: job.columns[name] for name in job.tables},
         "inputs": {name: without_ids(about) for name, about in job.about.items()},
         "input_digests": job.digests,

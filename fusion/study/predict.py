@@ -13,7 +13,7 @@ from fusion.data.matching import load_roster
 from fusion.data.schemas import Schema
 from fusion.data.sources import InMemory, Source, in_memory
 from fusion.data.stores import read_json, reading
-from fusion.data.tables import check_output, write_table
+from fusion.data.tables import write_table
 from fusion.data.workdir import Workdir
 from fusion.features.backbone import RECORD, open_backbone
 from fusion.features.dirichlet import VoteHead, vote_fractions
@@ -53,7 +53,7 @@ def predict_votes(
     trained = open_backbone(find_cell(folder, cell))
     opened = folder.open(source) if isinstance(source, str | Path | Source) else in_memory(source)
     if out is not None:
-        out = check_output(out, keep=[opened.path])
+        out = folder.check_output(out, opened.path)
     record = read_json(trained.folder / RECORD)
     schema = Schema.of(record["schema"])
     with reading(trained.folder / HEAD):

@@ -11,6 +11,7 @@ import xarray as xr
 from fusion.data import layout
 from fusion.data.atomic import atomic_path, together
 from fusion.data.errors import require_range
+from fusion.data.progress import note
 from fusion.data.stores import FORMAT_VERSION, write_json, write_parquet
 from fusion.data.tables import write_table
 from fusion.data.workdir import open_workdir
@@ -87,6 +88,7 @@ def estimate_uncertainty(
             **settings,
             **outcomes.summary(np.arange(len(rows)), ranking=True),
             "calibration": model.record["calibration"],
+            "label_next": folder.free_name(layout.LABEL_NEXT),
             "unlike_training": int(table["unlike_training"].sum()),
             "risk_against_coverage": outcomes.risk_against_coverage(),
             "classes": outcomes.by_group(table["label"]),
@@ -113,7 +115,9 @@ def estimate_uncertainty(
         write_parquet(table, folder / layout.UNCERTAINTY_TABLE, marks | settings)
         write_json(summary, folder / layout.UNCERTAINTY_SUMMARY)
         ranked = label_next(job, model, table, passes, seed)
-        write_table(ranked, folder / layout.LABEL_NEXT)
+        write_table(ranked, folder / summary["label_next"])
+        if summary["label_next"] != layout.LABEL_NEXT:
+            note(f"{folder / layout.LABEL_NEXT} is left as you have it. The new ranking is in {summary['label_next']}.")
         write_result_sections(job, model, table, ranked, summary)
     return Uncertainty(table, summary, dataset, ranked)
 

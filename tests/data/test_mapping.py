@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from fusion.data.atomic import atomic_path
+from fusion.data.currency import REVISIONS
 from fusion.data.errors import FusionError
 from fusion.data.galaxy import Galaxy
 from fusion.data.mapping import Task, map_galaxies
@@ -41,7 +42,7 @@ def test_a_new_way_to_decode_fits_renews_those_results_alone(folder, monkeypatch
     (folder / "g.fits").write_text("g")
     galaxies = [*galaxies_in(folder), Galaxy("g", folder / "g.fits")]
     assert map_galaxies(galaxies, UPPER, folder / "cache").computed == 7
-    monkeypatch.setattr("fusion.data.images.FITS_DECODING_VERSION", 99)
+    monkeypatch.setitem(REVISIONS, "fits", 99)
     assert map_galaxies(galaxies, UPPER, folder / "cache").computed == 1
 
 
