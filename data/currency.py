@@ -12,7 +12,7 @@ from typing import Any
 
 from fusion.data import layout
 from fusion.data.atomic import pending
-from fusion.data.errors import FusionError, NewerFormatError
+from fusion.data.errors import FusionError
 from fusion.data.receipts import hashes, read_receipt
 from fusion.data.stores import digest, read_json, write_json
 
@@ -46,8 +46,6 @@ class Step:
     def _finished(self) -> dict[str, str]:
         try:
             return dict(read_json(pending(self.folder / layout.RUN_RECORD))["steps"])
-        except NewerFormatError:
-            raise
         # Without the record, every step is done again.
         except FusionError, TypeError, ValueError:
             return {}

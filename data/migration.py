@@ -7,7 +7,7 @@ import pandas as pd
 
 from fusion.data import layout
 from fusion.data.atomic import write_receipt
-from fusion.data.errors import FusionError
+from fusion.data.errors import FusionError, NewerFormatError
 from fusion.data.receipts import files_in, hashes, read_receipt
 from fusion.data.stores import read_json, read_parquet_metadata
 
@@ -19,11 +19,16 @@ _RANKED = "rank id label predicted confidence entropy mutual_information unlike_
 
 
 def _bears_our_mark(path: Path) -> bool:
-    with suppress(FusionError):
+    try:
         if path.is_dir():
             return any(read_json(path / name) for name in _RECORDS if (path / name).exists())
-        return bool(read_parquet_metadata(path) if path.suffix == ".parquet" else read_json(path))
-    return False
+        if path.suffix == ".parquet":
+            return bool(read_parquet_metadata(path))
+        return path.suffix == ".json" and bool(read_json(path))
+    except NewerFormatError:
+        raise
+    except FusionError:
+        return False
 
 
 def _untouched_ranking(folder: Path) -> bool:
@@ -36,8 +41,8 @@ def _untouched_ranking(folder: Path) -> bool:
 
 
 def _adopt(folder: Path, names: tuple[str, ...]) -> None:
-    found = [path for name in names for path in folder.glob(name) if read_receipt(path) is None]
-    if not (stores := list(filter(_bears_our_mark, found))):
+    ours = filter(_bears_our_mark, (path for name in names for path in folder.glob(name)))
+    if not (stores := [path for path in ours if read_receipt(path) is None]):
         return
     unmarked = [folder / name for name in _UNMARKED] + list(folder.glob(f"{layout.PANELS}/*.png"))
     for path in unmarked:
@@ -57,7 +62,10 @@ def _adopt(folder: Path, names: tuple[str, ...]) -> None:
 
 
 def adopt(folder: Path) -> None:
-    """Give receipts to the outputs in a locked work folder that have none, as those of formats 1 and 2 do not."""
+    """Give receipts to the outputs in a locked work folder that have none, as those of formats 1 and 2 do not.
+
+    A store from a later release is refused.
+    """
     _adopt(folder, (*layout.OUTPUTS, f"{layout.FIGURES}/other-splits", layout.SOURCE_RECORD))
     for study in (folder / layout.STUDY, *folder.glob(f"{layout.EARLIER}/study-*/{layout.STUDY}")):
         _adopt(study, ("cells/[!.]*", f"{layout.FIGURES}/[!.]*", "results.zarr", "study.json"))

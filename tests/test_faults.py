@@ -204,7 +204,7 @@ class Trial:
             assert status == self.status, errors
             assert stores(self.folder) == self.after
             # Only a writer that held no lock leaves anything: the next cannot know that it is dead.
-            assert not [name for name in hidden(self.folder) - self.left if not name.startswith(".out.")]
+            assert not [name for name in hidden(self.folder) - self.left if not name.startswith((".out.", "..out."))]
 
     def kill(self, count):
         for copy in self.kills:

@@ -89,7 +89,8 @@ def test_a_stored_model_gives_its_uncertainties_and_verdict_again(stored):
     assert_same_answers(fusion.estimate_uncertainty(stored).table, then, then.columns)
     again = fusion.audit_leakage(stored)
     assert (again.verdict, again.test_galaxies) == (audit["verdict"], audit["test_galaxies"])
-    assert not (stored / "earlier").exists()
+    # Without receipts there is no telling whether a user edited the page or a figure, so those are kept.
+    assert {path.name for path in stored.glob("earlier/*/*") if path.name[0] != "."} <= {"figures", "report.html"}
 
 
 def test_a_stored_job_can_be_continued(stored):
@@ -136,6 +137,7 @@ def test_a_newer_store_is_refused_by_name(name, step, latest):
     path, newer = latest / name, {"format_version": FORMAT_VERSION + 1}
     if path.suffix == ".parquet":
         table, metadata = read_parquet(path)
+        path.unlink()
         write_parquet(table, path, metadata | newer)
     elif path.suffix == ".zarr":
         with xr.open_zarr(path, chunks=None) as dataset:
