@@ -2,18 +2,20 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fusion.data.arrays import FloatArray
+from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.errors import FusionError, examples
 
 ID_NAMES = ("id", "galaxy_id", "objid", "object_id", "iauname", "asset_id", "source_id", "id_str", "name")
 # A table may have several of these, or one that repeats, so a catalogue's file names make better ids.
 ALL_ID_NAMES = (*ID_NAMES, "dr7objid", "dr8objid", "bestobjid", "specobjid", "subject_id", "targetid", "ls_id")
+FILE_NAMES = ("file", "filename", "file_loc", "file_path", "path", "image", "image_path")
 RA_NAMES = ("ra", "raj2000", "ra_deg", "ra_icrs", "right_ascension", "alpha_j2000")
 DEC_NAMES = (
     *("dec", "dej2000", "decj2000", "dec_deg", "de_icrs", "dec_icrs", "declination", "delta_j2000", "de", "de_deg"),
@@ -21,7 +23,11 @@ DEC_NAMES = (
 # A column named z is a band as often as a redshift, so it is never taken for either.
 REDSHIFT_NAMES = ("redshift", "z_spec", "spec_z", "zsp", "z_phot", "photo_z")
 PXSCALE_NAMES = ("pxscale", "pixscale", "pixel_scale")
-MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "--", "-", "...", "<na>")
+# What pandas and TOPCAT add to a name that both sides of a join have.
+JOIN_SUFFIX = re.compile(r"_[xy1-9]$", re.IGNORECASE)
+# Two catalogues' centres for one galaxy differ by up to about twice the seeing.
+SAME_GALAXY_ARCSEC = 3.0
+MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "null", "none", "--", "-", "...", "<na>", "?", "\\n")
 SENTINELS = (-99.0, -999.0, -9999.0)
 UNIT = re.compile(r"\s*[(\[](.*)[)\]]\s*$")
 # Brackets may say that a column is another quantity than its name, or the one that is wanted among several.
@@ -119,11 +125,30 @@ def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
             return found[0]
         # A single name is one try among the caller's several, so it may be passed over.
         if found and len(names) > 1:
-            raise FusionError(
-                f"{origin(table)}: columns {examples(found)} could each be the {names[0]}. "
-                f"Rename those that are not{or_option(table, names[0])}."
-            )
+            raise ambiguous(table, found, names[0])
     return None
+
+
+def joined_columns(table: pd.DataFrame, names: Sequence[str]) -> list[str]:
+    """Return the column that `find_column` gives, or else the versions that a join left, such as ra_x and ra_y."""
+    if (column := find_column(table, names)) or names[0] in named(table):
+        return [column] if column else []
+    usual, suffixed = set(map(plain, names)), [each for each in table if JOIN_SUFFIX.search(str(each))]
+    return [each for each in suffixed if plain(each[:-2]) in usual and each not in named(table).values()]
+
+
+def ambiguous(table: pd.DataFrame, found: Iterable[str], role: str) -> FusionError:
+    """Return the error for several columns that fit one role."""
+    return FusionError(
+        f"{origin(table)}: columns {examples(found)} could each be the {role}. "
+        f"Rename those that are not{or_option(table, role)}."
+    )
+
+
+def bad_cell(table: pd.DataFrame, column: str, wrong: Any, cause: str) -> FusionError:
+    """Return the error for the first cell of a column that is ``wrong``. ``cause`` follows its value."""
+    row = int(np.argmax(wrong))
+    return FusionError(f"{origin(table)}: column {column!r}, row {row + 1}: {str(table[column].iloc[row])!r} {cause}")
 
 
 def require_column(table: pd.DataFrame, names: Iterable[str], purpose: str) -> str:
@@ -152,8 +177,8 @@ def texts(table: pd.DataFrame, column: str) -> pd.Series:
     return values.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
 
 
-def identifiers(table: pd.DataFrame, column: str, otherwise: str = "") -> pd.Series:
-    """Return a column of ids as exact text, refusing ids that have lost digits. ``otherwise`` is more advice."""
+def identifiers(table: pd.DataFrame, column: str, others: pd.Index | None = None) -> pd.Series:
+    """Return a column of ids as exact text, refusing any that lost digits, alone or as against ``others``."""
     # Both marks keep a spreadsheet from rounding a number.
     ids, cells = texts(table, column).str.replace(r"""^(?:="(\d+)"|'(\d+))$""", r"\1\2", regex=True), table[column]
     # A float holds 15 digits for certain, so an exponent, or a point after more, shows that some may be lost.
@@ -164,14 +189,42 @@ def identifiers(table: pd.DataFrame, column: str, otherwise: str = "") -> pd.Ser
         rounded = (cells.abs() >= exact_below).fillna(False).to_numpy(bool)
     if not rounded.any():
         rounded = _rounded_in_full(ids)
+    if not rounded.any() and others is not None:
+        rounded = ids.isin(_confused(ids, others.to_series())).to_numpy(bool)
     if rounded.any():
-        row = int(rounded.argmax())
         raise FusionError(
             f"{origin(table)}: column {column!r} was rounded by a spreadsheet or stored as floats "
-            f"(row {row + 1} has {cells.iloc[row]}), so ids cannot be matched.\n"
-            f"Export the column again as text{or_option(table, 'id')}. {otherwise}".rstrip()
+            f"(row {rounded.argmax() + 1} has {cells.iloc[rounded.argmax()]}), so ids cannot be matched.\n"
+            f"Export the ids of each table again as text{or_option(table, 'id')}."
         )
     return ids
+
+
+def _confused(*tables: pd.Series) -> list[str]:
+    """If every long id of one table is a float's value, return the other table's ids that differ but round to one."""
+    first, second = ({int(name) for name in ids[ids.str.fullmatch("[0-9]{16,20}")].tolist()} for ids in tables)
+    for floats, exact in ((first, second), (second, first)):
+        if all(float(name) == name for name in floats):
+            pairs = [(name, near) for name in exact if (near := int(float(name))) != name and near in floats]
+            if pairs:
+                return [str(name) for pair in pairs for name in pair]
+    return []
+
+
+def rows_by_id(table: pd.DataFrame, candidates: Sequence[str], ids: pd.Index, content: pd.DataFrame) -> IntArray:
+    """Return the table's row for each of ``ids``, or −1, by the column among ``candidates`` that has most of them.
+
+    An id may stand twice if its rows of ``content`` agree.
+    """
+    column = max(candidates, key=lambda name: texts(table, name).isin(ids).sum())
+    names = identifiers(table, column, ids)
+    distinct = ~content.set_axis(range(len(table))).assign(id=names.to_numpy()).duplicated().to_numpy()
+    kept = np.flatnonzero(distinct & names.isin(ids).to_numpy())
+    index = pd.Index(names.iloc[kept])
+    if index.has_duplicates:
+        repeated = examples(index[index.duplicated()])
+        raise FusionError(f"{origin(table)}: ids {repeated} stand twice, in rows that disagree. Keep one each.")
+    return np.append(kept, -1)[index.get_indexer(ids)]
 
 
 def _rounded_in_full(ids: pd.Series) -> NDArray[np.bool_]:
@@ -195,39 +248,50 @@ def numbers(table: pd.DataFrame, column: str) -> FloatArray:
     cells = table[column]
     if not pd.api.types.is_numeric_dtype(cells):
         cells = cells.astype("string").fillna("").str.strip().str.replace("−", "-")
-        if table.attrs.get("separator", ",") != ",":
+        # Beside decimal points, a comma may just as well mark thousands.
+        if table.attrs.get("separator", ",") != "," and not cells.str.contains(r"\.\d").any():
             cells = cells.str.replace(r"^([+-]?\d+),(\d+([eE][+-]?\d+)?)$", r"\1.\2", regex=True)
         cells = cells.mask(cells.str.lower().isin(MISSING_WORDS))
-        wrong = (pd.to_numeric(cells, errors="coerce").isna() & cells.notna()).to_numpy(bool)
-        if wrong.any():
-            row = int(wrong.argmax())
-            raise FusionError(
-                f"{origin(table)}: column {column!r}, row {row + 1}: {cells.iloc[row]!r} is not a number. "
-                "Write it with a decimal point and no unit, or leave it empty."
-            )
+        if (wrong := pd.to_numeric(cells, errors="coerce").isna() & cells.notna()).any():
+            advice = "Write it with a decimal point and no unit, or leave it empty."
+            raise bad_cell(table, column, wrong, f"is not a number. {advice}")
     values = cells.astype("Float64").to_numpy(float, na_value=np.nan)
     return np.where(np.isfinite(values) & ~np.isin(values, SENTINELS), values, np.nan)
 
 
-def optional_numbers(table: pd.DataFrame, names: Iterable[str]) -> FloatArray:
-    """Return the first of the named columns as floats, or all NaN if the table has none."""
-    column = find_column(table, names)
-    return np.full(len(table), np.nan) if column is None else numbers(table, column)
+def _merged(table: pd.DataFrame, names: Sequence[str], read: Callable[[str], FloatArray], within: Any) -> FloatArray:
+    """Return each row's first value among the `joined_columns`, which must agree ``within`` an amount; or else NaN."""
+    merged, found = np.full(len(table), np.nan), joined_columns(table, names)
+    for values in map(read, found):
+        merged = np.where(np.isnan(merged), values, merged)
+        if (np.abs((values - merged + 180) % 360 - 180) > within).any():
+            raise ambiguous(table, found, names[0])
+    return merged
+
+
+def redshifts(table: pd.DataFrame) -> FloatArray:
+    """Return the redshifts, or all NaN if the table has none."""
+    return _merged(table, REDSHIFT_NAMES, lambda column: numbers(table, column), 0.001)
 
 
 def pixel_scales(table: pd.DataFrame) -> FloatArray:
     """Return the arcseconds in a pixel, or all NaN if the table does not say."""
-    if (column := find_column(table, PXSCALE_NAMES)) is None:
-        return np.full(len(table), np.nan)
-    return numbers(table, column) * ARCSECONDS_IN.get(unit(table, column).split("/")[0].strip(), 1)
+
+    def arcseconds(column: str) -> FloatArray:
+        return numbers(table, column) * ARCSECONDS_IN.get(unit(table, column).split("/")[0].strip(), 1)
+
+    return _merged(table, PXSCALE_NAMES, arcseconds, 0.001)
 
 
 def positions(table: pd.DataFrame) -> tuple[FloatArray, FloatArray]:
     """Return RA and Dec in degrees, from decimal degrees or sexagesimal text. Both are NaN where either is unknown."""
-    if find_column(table, RA_NAMES) is None and find_column(table, DEC_NAMES) is None:
-        return np.full(len(table), np.nan), np.full(len(table), np.nan)
-    ra = _angles(table, require_column(table, RA_NAMES, "right ascension"), "hourangle", 360)
-    dec = _angles(table, require_column(table, DEC_NAMES, "declination"), "deg", 90)
+    if bool(has_ra := joined_columns(table, RA_NAMES)) != bool(joined_columns(table, DEC_NAMES)):
+        require_column(table, *((DEC_NAMES, "declination") if has_ra else (RA_NAMES, "right ascension")))
+    within = SAME_GALAXY_ARCSEC / 3600
+    dec = _merged(table, DEC_NAMES, lambda column: _angles(table, column, "deg", 90), within)
+    ra = _merged(
+        table, RA_NAMES, lambda column: _angles(table, column, "hourangle", 360), within / np.cos(np.radians(dec))
+    )
     at_origin = (ra == 0) & (dec == 0)
     # Many rows at exactly (0, 0) are placeholders, which would otherwise be taken for one galaxy.
     known = np.isfinite(ra) & np.isfinite(dec) & ~(at_origin & (at_origin.sum() > 2))
@@ -249,15 +313,16 @@ def _angles(table: pd.DataFrame, column: str, sexagesimal_unit: str, limit: floa
         decimal = cells.mask(sexagesimal, "").str.removesuffix("°").to_frame()
         decimal.attrs = table.attrs
         values = numbers(decimal, column) * scale
-        for row, cell in zip(np.flatnonzero(sexagesimal), cells[sexagesimal], strict=True):
-            values[row] = _sexagesimal(cell, sexagesimal_unit)
-            if np.isnan(values[row]):
-                form = "hours:minutes:seconds" if sexagesimal_unit == "hourangle" else "degrees:minutes:seconds"
-                raise FusionError(f"{origin(table)}: column {column!r}, row {row + 1}: {cell!r} is not {form}.")
-    outside = np.abs(values) > limit
-    if outside.any():
-        row = outside.argmax()
-        raise FusionError(f"{origin(table)}: column {column!r}, row {row + 1}: {values[row]} is beyond ±{limit}°.")
+        in_degrees = "deg" in unit(table, column) + plain(column) and sexagesimal_unit != "deg"
+        if in_degrees and (unmarked := sexagesimal & ~cells.str.contains("[hd°ʰ]").to_numpy(bool)).any():
+            advice = "Write decimal degrees, or take the unit out of the header if these are hours."
+            raise bad_cell(table, column, unmarked, f"looks like hours, and the header says degrees. {advice}")
+        values[sexagesimal] = [_sexagesimal(cell, sexagesimal_unit) for cell in cells[sexagesimal]]
+        if (wrong := sexagesimal & np.isnan(values)).any():
+            form = "hours" if sexagesimal_unit == "hourangle" else "degrees"
+            raise bad_cell(table, column, wrong, f"is not {form}:minutes:seconds.")
+    if (outside := np.abs(values) > limit).any():
+        raise bad_cell(table, column, outside, f"is beyond ±{limit}°.")
     return values
 
 

@@ -1,11 +1,12 @@
-"""Read delimited text as people save it: find the separator and the header, and keep every cell as text."""
+"""Delimited text as people save it. pandas parses the rows, once each is known to have a cell for every column."""
 
 import csv
 import io
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import IO
 
@@ -14,176 +15,47 @@ import pandas as pd
 from fusion.data import columns
 from fusion.data.errors import examples
 from fusion.data.labels import FORMULA_ERRORS, LABEL_NAMES
-from fusion.data.limits import check_table
+from fusion.data.limits import LONGEST_LINE, check_table
 
 SEPARATORS = (",", "\t", ";", "|", " ")
-SAMPLE_LINES, HEAD_LINES, LONGEST_LINE = 60, 2000, 2**20
-TITLE_LINES, SPARSE_CELLS = 5, 10**6
+HEAD_LINES, TITLE_LINES, CELL_LINES = 2000, 20, 100
+HEADINGS = {*columns.ALL_ID_NAMES, *columns.RA_NAMES, *columns.DEC_NAMES, *columns.FILE_NAMES, *LABEL_NAMES}
+# Lines that hold no galaxy: empty rows, rules, a Markdown fence and the count that a database prints.
+FILLER = re.compile(r'[-=+:\s,;|"]*|```.*\s*|\(\d+ rows?\)\s*')
+NUMBER = re.compile(r"[-+.]*\d[-+.,:\deE]*")
 # What a spreadsheet would run as a formula. Signed numbers are left alone.
 FORMULA = r"(?:[=@\t\r]|[+-](?![\d.]+(?:[eE][+-]?\d+)?$))"
-# Names that tell a header from a title or a row of the same width.
-HEADINGS = (*columns.ALL_ID_NAMES, *columns.RA_NAMES, *columns.DEC_NAMES, *LABEL_NAMES, "file", "filename")
-
-Lines = Iterator[tuple[int, str]]
 
 
-def read_delimited(stream: IO[str], path: Path, suffix: str) -> pd.DataFrame:
+def read_delimited(stream: IO[str], path: Path) -> pd.DataFrame:
     """Return the table in a text stream, with its ``separator`` and ``units`` in ``attrs``, or raise ValueError."""
     head: list[str] = []
     for line in islice(iter(lambda: stream.readline(LONGEST_LINE), ""), HEAD_LINES):
         if len(line) == LONGEST_LINE:
             raise ValueError(f"line {len(head) + 1} is longer than the limit of {LONGEST_LINE:,} characters.")
         head.append(line)
-    separator, start = _find_header([line.rstrip("\n") for line in head], suffix)
-    lines = enumerate(chain(head[start + 1 :], stream), start + 2)
-    header = head[start].lstrip("# ")
-    if not _closed(separator).fullmatch(header):
-        width = max(len(_cells(line, separator)) for line in head[start : start + SAMPLE_LINES])
-        header = _whole_row(start + 1, header, lines, separator, width)
-    header = _aligned(header, head[start + 1 :], separator)
+    start, separator, names = _header(head)
+    check_table(path, columns=len(names))
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ValueError(f"more than one column is named {examples(repeated)}.")
+    units = _units(head[start : start + 2], separator, names)
+    start += bool(units)
+    body = io.BytesIO()
+    body.writelines(map(str.encode, _rows(enumerate(chain(head[start:], stream), start + 1), separator, names)))
+    check_table(path, body.getvalue().count(b"\n"))
+    body.seek(0)
     table = pd.read_csv(
-        _body(path, start, header, lines, separator),
+        body,
         sep=r"\s+" if separator == " " else separator,
-        header=None,
+        names=range(len(names)),
         dtype=str,
-        keep_default_na=False,
+        na_filter=False,
         skipinitialspace=True,
     )
-    table = table.fillna("").apply(lambda column: column.str.strip())
-    names = table.iloc[0]
-    repeated = names[(names != "") & names.duplicated()]
-    if len(repeated):
-        raise ValueError(f"more than one column is named {examples(repeated.unique())}.")
-    filled = (table != "").sum(axis=1)
-    titles = (filled == 1) & table[0].str.startswith("#") & (len(names) > 1)
-    # Blank rows hold no galaxy, nor do the titles and headers that joining two files leaves.
-    table = table[(filled > 0) & ~titles & ~table.index.isin(_headers(table))]
-    table = table.loc[:, names != ""].set_axis(list(names[names != ""]), axis=1)
-    table, units = _below_ruler(table)
-    table = table.reset_index(drop=True).apply(unescaped)
+    table = pd.DataFrame({name: unescaped(table[place].str.strip()) for place, name in enumerate(names) if name})
+    table = _without_headers(table)
     table.attrs = {"separator": separator, "units": units}
     return table
-
-
-def _headers(table: pd.DataFrame) -> pd.Index:
-    """Return the first row and those that repeat it, refusing one that has its names in another order."""
-    names = table.iloc[0]
-    alike = table[table[0].isin(names)]
-    same = (alike == names).all(axis=1)
-    others = alike[~same & alike.isin(list(names)).all(axis=1)]
-    if any(sorted(row) == sorted(names) for row in others.to_numpy()):
-        raise ValueError("the header stands again further down, in another order. Give the joined files one order.")
-    return alike.index[same]
-
-
-def _body(path: Path, start: int, header: str, lines: Lines, separator: str) -> io.BytesIO:
-    """Return the header and the rows for the parser, refusing those that it would misread."""
-    width, closed = len(_cells(header, separator)), _closed(separator).fullmatch
-    check_table(path, columns=width)
-    # What is left out becomes an empty line, so that the parser's messages count lines as an editor does.
-    body, line, rows, marked, doubtful = io.BytesIO(), header, 0, [], []
-    body.write(("\n" * start + header).encode())
-    for number, line in lines:
-        if line[0] in "#`\ufeff" and not line.startswith(("#N/A", *FORMULA_ERRORS)):
-            # Each of several joined files may start with a byte-order mark.
-            line = line.lstrip("\ufeff")
-            if _is_comment(line, header, separator):
-                doubtful += [number] * bool(re.match(rf"#\S.*{re.escape(separator)}\w", line))
-                line = "\n"
-            elif line[0] == "#":
-                marked.append(number)
-        if '"' in line and not closed(line):
-            line = _whole_row(number, line, lines, separator, width)
-        if not line.isspace():
-            rows += 1
-            if separator == " ":
-                _require_every_cell(number, line, width)
-        body.write(line.encode())
-    check_table(path, rows, width)
-    if 0 < len(marked) < rows:
-        raise ValueError(
-            f"line {marked[0]} starts with '#' and has the cells of a row. To leave it out, put a space after the "
-            "'#'; to keep it, put its first cell in double quotes."
-        )
-    if marked and doubtful:
-        raise ValueError(
-            f"line {doubtful[0]} starts with '#' as the rows do, but has another number of cells. Give it every cell, "
-            "or put a space after the '#' to leave it out."
-        )
-    # A row has a separator for each column, and the parser would make up every cell that is left out.
-    if rows * width > max(2 * body.tell(), SPARSE_CELLS):
-        raise ValueError(f"the header has {width:,} columns, and most rows have far fewer.")
-    if not line.endswith("\n") and _is_cut_short(line, header, separator):
-        raise ValueError(
-            f"it ends in the middle of a row ({line[:60]!r}), as an interrupted copy does. If it is whole, end it "
-            "with a new line."
-        )
-    body.seek(0)
-    return body
-
-
-def _is_comment(line: str, header: str, separator: str) -> bool:
-    if not line.startswith("#"):
-        return not line or line.startswith("```")
-    cells, names = _cells(line[1:], separator), _cells(header, separator)
-    title = len(cells) > 1 and not any(map(str.strip, cells[1:]))
-    return line.startswith("# ") or len(cells) != len(names) or cells == names or title
-
-
-def _closed(separator: str) -> re.Pattern[str]:
-    """Return the pattern of a line that leaves no quote open. Only at the start of a cell does a quote open."""
-    between = " \t" if separator == " " else separator
-    cell = rf'(?:"(?:[^"]++|"")*+"|(?!"))[^{between}]*+'
-    return re.compile(rf" *+{cell}(?:[{between}] *+{cell})*+")
-
-
-def _whole_row(number: int, line: str, lines: Lines, separator: str, width: int) -> str:
-    """Join a line that leaves a quote open with the rest of its cell, unless that would swallow other rows."""
-    parts, closed = [line], _closed(separator).fullmatch
-    like_rows = int(line.count(separator) >= width - 1)
-    for _, part in lines:
-        parts.append(part)
-        like_rows += part.count(separator) >= width - 1
-        if like_rows > 1:
-            break
-        if closed('"' + part):
-            return "".join(parts)
-    raise ValueError(
-        f"line {number} opens a double quote that it does not close, which would take the rows below into one cell. "
-        "Remove the quote, or keep the cell on one line."
-    )
-
-
-def _require_every_cell(number: int, line: str, width: int) -> None:
-    """Refuse a short row between spaces, where a blank cell would shift those after it."""
-    count = len(_cells(line, " ") if '"' in line else line.split())
-    # A space for each missing cell at the end of the line shows that the blanks are there.
-    trailing = len(line.rstrip("\n")) - len(line.rstrip())
-    if count < width and (count + trailing != width or "  " in line.rstrip() or line[0] == " "):
-        raise ValueError(
-            f"line {number} has {count} cells for {width} columns, and spaces do not show which are blank. "
-            'Write "" for a blank, or save the table with commas.'
-        )
-
-
-def _is_cut_short(line: str, header: str, separator: str) -> bool:
-    cells = _cells(line, separator)
-    return any(map(str.strip, cells)) and len(cells) < len(_cells(header.rstrip("\n" + separator), separator))
-
-
-def _below_ruler(table: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
-    """Drop a row of dashes under the header, and return the row of units that VizieR puts above it."""
-    for number, (_, row) in enumerate(table[:2].iterrows()):
-        if row.str.fullmatch(":?-+:?" if number else "(?::?-+:?)?").all():
-            return table[number + 1 :], {name: unit for name, unit in table.iloc[0].items() if unit and number}
-        if row.str.fullmatch(r"[-+.,\d]*\d.*").any():
-            break
-    return table, {}
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    line = " ".join(line.split()) if separator == " " else line
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
 
 def unescaped(column: pd.Series) -> pd.Series:
@@ -194,68 +66,111 @@ def unescaped(column: pd.Series) -> pd.Series:
     return column.mask(quoted, column[quoted].astype(object).str.replace(f"^'(?={FORMULA})", "", regex=True))
 
 
-def _sample(lines: list[str]) -> list[tuple[int, str]]:
-    """Return with their numbers the lines that hold something."""
-    return [(n, line) for n, line in enumerate(lines) if line.strip(' \t\n,;|"') and not line.startswith("```")]
+def _cells(text: str, separator: str) -> list[str]:
+    """Return the cells of a row, or none if it leaves a quote open."""
+    text = " ".join(text.split()) if separator == " " else text
+    cells, *closed = csv.reader([text, ""], delimiter=separator, skipinitialspace=True)
+    return (cells or [""]) if closed else []
 
 
-def _uncommented(sample: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    return [(number, line) for number, line in sample if not line.startswith("#")][:SAMPLE_LINES]
-
-
-def _find_header(lines: list[str], suffix: str) -> tuple[str, int]:
-    """Return the separator and the number of the header line, past titles, comments and empty rows."""
-    sample = _sample(lines)
-    data = _uncommented(sample)
-    if not data:
+def _header(head: list[str]) -> tuple[int, str, list[str]]:
+    """Return the header's last line, separator and names. It is the first line that has usual names and fits rows."""
+    filled = [number for number, line in enumerate(head) if not FILLER.fullmatch(line)]
+    if not filled:
         raise ValueError("the file is empty.")
-
-    def usual_width(separator: str) -> tuple[int, int]:
-        counts = Counter(len(_cells(line, separator)) for _, line in data)
-        return max(((lines, width) for width, lines in counts.items() if width > 1), default=(0, 1))
-
-    # Spaces occur inside cells, so they separate only when nothing else does.
-    separator = max(SEPARATORS[:-1], key=usual_width)
-    if usual_width(separator)[0] * 2 < len(data):
-        one_column = suffix == ".csv" and len(data[0][1].split()) == 1
-        separator = " " if usual_width(" ")[0] * 2 > len(data) and not one_column else ","
-    width = usual_width(separator)[1]
-    start = _first_full_line(sample, separator, width)
-    # Width alone can pick a title, a comment or the first row, and then a line with known names is the header.
-    # Below a header in a comment, all but the first line are rows.
-    top = data[: 1 if lines[start].startswith("#") else TITLE_LINES]
-    known = {number: _known_names(_cells(line, separator), width) for number, line in top}
-    best = max(known, key=known.__getitem__)
-    return separator, best if known[best] and not known.get(start) else start
-
-
-def _known_names(cells: list[str], width: int) -> int:
-    """Count the `HEADINGS` in a line that is about as wide as the rows."""
-    return len(set(map(columns.plain, cells)) & set(map(columns.plain, HEADINGS))) if len(cells) >= width - 1 else 0
-
-
-def _first_full_line(sample: list[tuple[int, str]], separator: str, width: int) -> int:
-    for number, line in sample:
-        found = [cell.strip() for cell in _cells(line.lstrip("# "), separator)]
-        named = [cell for cell in found if cell]
-        prose = line.startswith("#") and (separator == " " or len(found) != width) and number < _last_comment(sample)
-        if not prose and len(found) >= width and len(named) >= min(width, 2) and len(named) * 2 > min(width, 6):
-            return number
-    return sample[0][0]
+    rows = [number for number in filled if head[number][0] != "#"][:TITLE_LINES] or filled[-TITLE_LINES:]
+    split = {each: {row: _cells(head[row], each) for row in rows} for each in SEPARATORS}
+    usual, found = set(map(columns.plain, HEADINGS)), []
+    for number, separator in product([number for number in filled if number <= rows[-1]], SEPARATORS):
+        text, end = head[number].lstrip("# "), number + 1
+        while not (names := _cells(text, separator)) and end < min(len(head), number + TITLE_LINES):
+            text, end = text + head[end], end + 1
+        names, below = [name.strip() for name in names], [row for n, row in split[separator].items() if n >= end]
+        if names and {len(row) for row in below} == {len(names) + 1}:
+            # R gives its quoted row numbers no name, and some programs end each row with a separator.
+            if text[0] == '"' and all(re.match(r'"\d+"', head[row]) for row in rows if row >= end):
+                names = ["", *names]
+            elif not any(row[-1].strip() for row in below):
+                names = [*names, ""]
+        elif names[-1:] == [""] and {len(row) for row in below} == {len(names) - 1}:
+            names.pop()
+        fits, comment = len(names) > 1 and len(names) in map(len, below), head[number][0] == "#"
+        # Comments and words between spaces are prose, unless they are as wide as a row.
+        if any(names) and (fits or not (comment or separator == " ")):
+            known = len(usual.intersection(map(columns.plain, names)))
+            worded = any(names[1:]) and not any(map(NUMBER.fullmatch, names))
+            rank = (min(known, 2), fits, worded, separator != " ", -bisect_left(rows, number), not comment, known)
+            found.append((rank, (end, separator, names)))
+    if not found:
+        raise ValueError("no line names the columns.")
+    return max(found, key=lambda each: each[0])[1]
 
 
-def _last_comment(sample: list[tuple[int, str]]) -> int:
-    """Return the line number of the comment just above the first uncommented line."""
-    return next((before for (before, _), (_, line) in pairwise(sample) if line[0] != "#"), 0)
+def _units(lines: list[str], separator: str, names: list[str]) -> dict[str, str]:
+    """Return by column the units just below the header: in a comment, or above a rule as VizieR has them."""
+    if len(lines) < 2 or not (re.match(r"#\s", lines[0]) or ("---" in lines[1] and FILLER.fullmatch(lines[1]))):
+        return {}
+    cells = [cell.strip(" []()") for cell in _cells(lines[0].lstrip("#"), separator)]
+    return {} if len(cells) != len(names) or any(map(NUMBER.fullmatch, cells)) else dict(zip(names, cells, strict=True))
 
 
-def _aligned(header: str, below: list[str], separator: str) -> str:
-    """Give the header a nameless column where each row has a cell more: R's row number, or a trailing separator."""
-    lines = [line for _, line in _uncommented(_sample(below))]
-    rows, width = [_cells(line, separator) for line in lines], len(_cells(header, separator))
-    if {len(row) for row in rows} != {width + 1}:
-        return header
-    numbered = header.startswith('"') and all(re.match(r'"\d+"', line) for line in lines)
-    if numbered == all(not row[-1].strip() for row in rows):
-        return header
-    return f'""{separator}{header}' if numbered else f'{header[:-1]}{separator}""\n'
+def _rows(lines: Iterator[tuple[int, str]], separator: str, names: list[str]) -> Iterator[str]:
+    """Yield the text of each row, refusing one that could be read in two ways."""
+    width, marked, unmarked, comment = len(names), 0, False, 0
+    # The usual row with quotes, which is recognised faster than it is split.
+    cell = r'(?:"[^"]*+"|[^"\s]++)' if separator == " " else rf'(?:"[^"]*+"|[^"{separator}]*+)'
+    is_whole = re.compile(rf"(?:{cell}[{separator}]){{{width - 1}}}{cell}\n?").fullmatch
+    for number, line in lines:
+        if not line[0].isalnum():
+            # Each of several joined files may start with a byte-order mark.
+            if FILLER.fullmatch(line := line.lstrip("\ufeff")):
+                continue
+            if line[0] == "#" and not line.startswith(("#N/A", *FORMULA_ERRORS)):
+                cells = [cell.strip() for cell in _cells(line[1:], separator)]
+                if line.startswith("# ") or cells == names or (width > 1 and not any(cells[1:])):
+                    continue
+                if len(cells) != width:
+                    comment = comment or number
+                    continue
+                marked = marked or number
+        unmarked = unmarked or line[0] != "#"
+        if '"' not in line:
+            count = len(line.split()) if separator == " " else line.count(separator) + 1
+        elif is_whole(line):
+            count = width
+        elif not (count := len(_cells(line, separator))):
+            line = _whole_row(number, line, lines, separator, width)
+            count = len(_cells(line, separator))
+        if count != width:
+            raise ValueError(
+                f"line {number} ({line.strip()[:60]!r}) has {count} cells for {width} columns, so their places are "
+                'unclear. Give it every cell, with "" for a blank, or start it with "# " to leave it out.'
+            )
+        yield line
+    if marked and (unmarked or comment):
+        raise ValueError(
+            f"line {marked if unmarked else comment} starts with '#', and may be a row or a comment. To leave it out, "
+            "put a space after the '#'; to keep it, give it every cell and put the first in double quotes."
+        )
+
+
+def _whole_row(number: int, line: str, lines: Iterator[tuple[int, str]], separator: str, width: int) -> str:
+    """Join a line that leaves a quote open with the rest of its cell, unless that would swallow other rows."""
+    for _, more in islice(lines, CELL_LINES):
+        if _cells(line := line + more, separator):
+            if sum(each.count(separator) >= width - 1 for each in line.split("\n")) < 2:
+                return line
+            break
+    raise ValueError(
+        f"line {number} opens a double quote that it does not close, which would take the rows below into one cell. "
+        "Remove the quote, or keep the cell on one line."
+    )
+
+
+def _without_headers(table: pd.DataFrame) -> pd.DataFrame:
+    """Drop the headers that joining files leaves, refusing one that has its names in another order."""
+    alike = table[table.iloc[:, 0].isin(table.columns)]
+    headers = alike[[set(row) == set(table.columns) for row in alike.to_numpy()]] if len(alike) else alike
+    if (headers != table.columns).any(axis=None):
+        raise ValueError("the header stands again further down, in another order. Give the joined files one order.")
+    return table.drop(index=headers.index).reset_index(drop=True) if len(headers) else table

@@ -19,6 +19,13 @@ _WORDS = "|".join((*PARTS, *SPELLINGS, "images?", "imgs?"))
 PLACE = re.compile(
     rf"(?i:(data[ _-]?)?({_WORDS})([ _-]?({_WORDS}|set|data|rev|\d))*)|J\d{{3}}|gz_decals_dr5_png_part\d"
 )
+# Words in the names of the files that surveys and their tools save beside a cutout.
+COMPANION = re.compile(
+    r"(seg|segmentation|mask|msk|weight|wht|wgt|wt|sigma|sig|rms|var|variance|ivar|invvar|err|error|unc|noise|psf|dq|flag)"
+    r"(map|im|img|bit)?s?"
+)
+# Those of the words that may name a class as well.
+CLASS_WORDS = ("noise", "psf", "var", "unc", "error")
 UNLABELLED = re.compile("unlabell?ed", re.IGNORECASE)
 
 
@@ -36,7 +43,12 @@ def list_folder(folder: Path) -> pd.DataFrame:
         relative = Path(parent).relative_to(folder)
         above = {(folder / each).resolve() for each in (relative, *relative.parents)}
         subfolders[:] = [name for name in subfolders if _may_hold_galaxies(Path(parent, name), above)]
-        files += [relative / name for name in names if image_stem(name) and not name.startswith(".")]
+        images = _without_companions([name for name in names if image_stem(name) and not name.startswith(".")])
+        others = [name for name in subfolders if not COMPANION.fullmatch(name.lower())]
+        # At the top, beside other folders, it may be a class.
+        if images and (relative.parts or not others):
+            subfolders[:] = others
+        files += [relative / name for name in images]
     if not files:
         raise FusionError(f"{folder}: no PNG, JPEG or FITS images here or in its subfolders.")
     files.sort()
@@ -49,6 +61,18 @@ def list_folder(folder: Path) -> pd.DataFrame:
     return table
 
 
+def _without_companions(names: list[str]) -> list[str]:
+    """Leave out a file with a `COMPANION` word if the rest of its name is another's, as a_seg is beside a_sci."""
+    words = {name: tuple(re.findall(r"[^\W\d_]+|\d+", image_stem(name).lower())) for name in names}
+    marked = {word for word in set().union(*words.values()) if COMPANION.fullmatch(word)}
+    rest = {name: tuple(word for word in each if word not in marked) for name, each in words.items()}
+    bases: set[tuple[str, ...]] = set()
+    for each in (words[name] for name in names if marked and rest[name] == words[name]):
+        bases.update(each[:end] for end in range(len(each) + 1))
+        bases.update(each[:place] + each[place + 1 :] for place, word in enumerate(each) if word.isalpha())
+    return [name for name in names if rest[name] == words[name] or rest[name] not in bases]
+
+
 def _labels(files: list[Path], folder: Path) -> list[str]:
     """Return each file's folder at the first level that holds classes, or "" if it has none."""
     branches = [file.parts[:-1] for file in files]
@@ -56,6 +80,8 @@ def _labels(files: list[Path], folder: Path) -> list[str]:
     depth = 0
     while found := {branch[depth] for branch in labelled if len(branch) > depth}:
         places = set(filter(PLACE.fullmatch, found))
+        if len(found) > 1 and not places:
+            places = {name for name in found if COMPANION.fullmatch(name.lower()) and name.lower() not in CLASS_WORDS}
         # A lone subfolder is a place, whatever its name.
         if len(found) > 1 and places != found:
             # Beside classes, DEV is the de Vaucouleurs profile and no part of a split.

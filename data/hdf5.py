@@ -8,7 +8,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
@@ -48,7 +47,7 @@ def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame,
             if not isinstance(images, h5py.Dataset) or images.ndim not in (3, 4):
                 raise FusionError(f"{path}: needs a dataset 'images' shaped (galaxies, height, width, 3).")
             check_size(path, *images.shape[1:])
-            label, keys = _column_keys(file, named)
+            keys = _column_keys(file, named)
             table = pd.DataFrame(index=range(len(images)))
             for key in keys:
                 if (shape := getattr(file.get(key), "shape", "of a group")) != (len(images),):
@@ -68,28 +67,25 @@ def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame,
             table["simulated"] = bool(file.attrs.get("simulated", False))
     except (OSError, UnicodeDecodeError) as error:
         raise FusionError(f"{path}: cannot be read as HDF5: {error}") from error
-    if columns.find_column(table, ["id"]) is None:
-        table["id"] = np.arange(len(table))
-    if label is None or table[label].dtype.kind not in "iuf":
-        names = ()
-    # A negative number or NaN marks a galaxy without a class.
-    if names and (table[label].isin(range(len(names))) | ~(table[label] >= 0)).all():
-        table[label] = table[label].map(dict(enumerate(names))).fillna("")
-    else:
-        names = ()
     table.attrs["path"] = str(path)
+    label = columns.find_column(table, LABEL_NAMES)
+    codes = table[label] if label and table[label].dtype.kind in "iuf" else None
+    # A negative number or NaN marks a galaxy without a class.
+    if not names or codes is None or not (codes.isin(range(len(names))) | ~(codes >= 0)).all():
+        return table, ()
+    table[label] = codes.map(dict(enumerate(names))).fillna("")
     return table, names
 
 
-def _column_keys(file: Any, named: Iterable[str]) -> tuple[str | None, list[str]]:
-    """Return the key of the labels, and all the keys to read, matched as a table's column names are."""
+def _column_keys(file: Any, named: Iterable[str]) -> list[str]:
+    """Return the keys to read, matched as a table's column names are."""
     named = [name for name in named if name]
     # A name may be the path of a dataset inside a group.
     heading = pd.DataFrame(columns=sorted({*map(str, file), *(name for name in named if name in file)} - {"images"}))
-    label = columns.find_column(heading, ("ans", *LABEL_NAMES))
-    usual = (["id"], columns.RA_NAMES, columns.DEC_NAMES, columns.REDSHIFT_NAMES, columns.PXSCALE_NAMES)
-    found = [columns.find_column(heading, names) for names in (*usual, *([name] for name in named))]
-    return label, sorted({key for key in (label, *found) if key})
+    labels = [name for name in ("ans", "label") if columns.find_column(heading, [name])][:1] or LABEL_NAMES
+    usual = (columns.ALL_ID_NAMES, columns.RA_NAMES, columns.DEC_NAMES, columns.REDSHIFT_NAMES, columns.PXSCALE_NAMES)
+    found = [columns.find_column(heading, names) for names in (*usual, *([name] for name in (*labels, *named)))]
+    return sorted({key for key in found if key})
 
 
 def read_row(path: Path, row: int) -> NDArray[Any]:

@@ -7,17 +7,27 @@ from collections.abc import Iterable
 import pandas as pd
 
 from fusion.data import columns
-from fusion.data.errors import FusionError
 
 LABEL_NAMES = ("label", "class", "class_name", "morphology", "ans")
-# "None" and "NA" can be class names, and -1 is a T-type, so only these mean that a galaxy has no label.
-NO_LABEL = ("", "nan", "n/a", "#n/a", "null", "<na>", "--", "unlabelled", "unlabeled")
+# "None" can be a class name, as an answer about bars or bulges is, and -1 is a T-type.
+NO_LABEL = {*columns.MISSING_WORDS, "unlabelled", "unlabeled", "??", "???", ".", "…", "–", "—", "−"} - {"none"}
 NO_LABEL_NUMBERS = tuple(f"{value:.0f}" for value in columns.SENTINELS)
 FORMULA_ERRORS = ("#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!")
 DECIMAL = re.compile(r"[+-]?\d+[.,]\d*(?:[eE][+-]?\d{1,2})?")
 # In a Hubble type case carries meaning: Sb is a stage, SB a bar and SAB a weak one.
 HUBBLE_TYPE = re.compile(r"\bS[ABab][A-Da-dm0]*\b")
-WORD = re.compile(r"[^\W\d_]{4}")
+WORD = re.compile(r"[^\W\d_]{3}|^(?:no|y|n)\b", re.IGNORECASE)
+
+
+def label_column(table: pd.DataFrame) -> str | None:
+    """Return the column of labels: the one named or called ``label``, or else the only one that fits."""
+    if "label" in columns.named(table) or columns.find_column(table, ["label"]):
+        return columns.find_column(table, LABEL_NAMES)
+    found = [column for name in LABEL_NAMES for column in columns.joined_columns(table, [name, name])]
+    # A class's number and its name divide the galaxies alike, and either serves.
+    if len(found) > 1 and len({pd.factorize(read_labels(table, each))[0].tobytes() for each in found}) > 1:
+        raise columns.ambiguous(table, found, "label")
+    return found[0] if found else None
 
 
 def read_labels(table: pd.DataFrame, column: str | None) -> pd.Series:
@@ -26,12 +36,11 @@ def read_labels(table: pd.DataFrame, column: str | None) -> pd.Series:
         return pd.Series("", index=table.index)
     labels = columns.texts(table, column)
     if (broken := labels.isin(FORMULA_ERRORS)).any():
-        row = int(broken.argmax())
-        raise FusionError(
-            f"{columns.origin(table)}: column {column!r}, row {row + 1}: {labels.iloc[row]!r} is a spreadsheet's "
-            "error, not a label. Mend the formula, or leave the cell empty."
-        )
-    labels = labels.map({name: _label(name) for name in labels.unique()})
+        advice = "Mend the formula, or leave the cell empty."
+        raise columns.bad_cell(table, column, broken, f"is a spreadsheet's error, not a label. {advice}")
+    cells = set(labels.unique())
+    # Beside a plus, a minus is a class.
+    labels = labels.map({cell: cell if cell == "-" and "+" in cells else _label(cell) for cell in cells})
     counts = labels.value_counts().to_dict()
     usual: dict[object, str] = {}
     names = sorted(counts, key=lambda name: (-counts[name], name))

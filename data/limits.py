@@ -14,7 +14,7 @@ from fusion.data.errors import FusionError, GalaxyError
 
 MIN_SIDE, MAX_SIDE, MAX_PLANES, MAX_VALUES = 8, 8192, 16, 2**28
 MAX_ROWS, MAX_COLUMNS, MAX_TABLE_BYTES = 10**8, 10_000, 2**33
-MAX_CHUNK_BYTES = 2**30
+LONGEST_LINE, MAX_CHUNK_BYTES = 2**20, 2**30
 # Survey data shrink tenfold or so. A small file may be all zeros, as a mask is, and is let through.
 MAX_RATIO, SMALL_BYTES = 200, 2**28
 # Astropy unpacks by these first bytes, whatever a file is called.

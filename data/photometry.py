@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fusion.data import columns, layout, sky
-from fusion.data.arrays import FloatArray, IntArray
+from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, examples, require_choice, require_range
 from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
 from fusion.data.sources import Source
@@ -92,8 +92,15 @@ def _bands(table: pd.DataFrame, pattern: str) -> dict[str, str]:
     found = {band: name for band in BANDS if (name := columns.find_column(spelled, [pattern.format(band)]))}
     if pattern not in ANY_SYSTEM or "r" not in found:
         return found
+    capital = _is_capital("r", found["r"])
+    found |= {band: name for band in "bv" if (name := columns.find_column(spelled, [pattern.format(band)]))}
     # Beside r, G is Gaia's and U is Johnson's.
-    return {band: name for band, name in found.items() if _is_capital(band, name) == _is_capital("r", found["r"])}
+    found = {band: name for band, name in found.items() if _is_capital(band, name) == capital}
+    # Johnson's system has B and V where SDSS has g, and its U and R are other filters.
+    johnson = {"b", "v"} & found.keys()
+    if (johnson and "g" not in found) or (capital and len(johnson) == 2):
+        return {}
+    return {band: name for band, name in found.items() if band in BANDS}
 
 
 def _is_capital(band: str, column: str) -> bool:
@@ -146,8 +153,9 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
         usable = alike or usable
     if not usable:
         raise FusionError(
-            f"{columns.origin(table)}: no r-band magnitudes. Name the columns like dered_r, modelMag_r, rmag or r"
-            f"{columns.or_option(table, 'r')}; they are {examples(table.columns, 12)}."
+            f"{columns.origin(table)}: no r-band magnitudes in SDSS's system, which Johnson's U, B, V and R are not. "
+            f"Name the columns like dered_r, modelMag_r, rmag or r{columns.or_option(table, 'r')}; "
+            f"they are {examples(table.columns, 12)}."
         )
     found, kind, dereddened = _best(usable)
     names = {band: name for band in BANDS if (name := named.get(band, found.get(band)))}
@@ -159,23 +167,6 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
     extinction = "dereddened" if dereddened else "not corrected"
     values = {band: values.get(band, np.full(len(table), np.nan)) for band in BANDS}
     return values, {"magnitude_type": kind, "extinction": extinction, "columns": names}
-
-
-def _rows_by_id(ids: pd.Index, table: pd.DataFrame, magnitudes: dict[str, FloatArray]) -> IntArray:
-    spellings = ["id"] if "id" in columns.named(table) else columns.ALL_ID_NAMES
-    present = [name for each in spellings if (name := columns.find_column(table, [each]))]
-    if not present:
-        raise FusionError(
-            f"{columns.origin(table)}: to be matched it needs an 'id' column, or ra and dec on both sides. "
-            f"Add one{columns.or_option(table, 'id')}."
-        )
-    column = max(present, key=lambda name: columns.texts(table, name).isin(ids).sum())
-    exact = columns.identifiers(table, column, "With ra and dec in both tables, --match sky needs no ids.")
-    theirs = pd.DataFrame({"id": exact.to_numpy(), **magnitudes}).drop_duplicates()
-    theirs = theirs[theirs["id"].isin(ids)]
-    if len(repeated := theirs.loc[theirs["id"].duplicated(), "id"]):
-        raise FusionError(f"{columns.origin(table)}: ids {examples(repeated)} have rows that disagree. Keep one each.")
-    return pd.Series(theirs.index, theirs["id"]).reindex(ids, fill_value=-1).to_numpy(int)
 
 
 def _check_matching(match: str, radius_arcsec: float) -> None:
@@ -200,10 +191,16 @@ def match_colours(
     if match == "sky" and not placed:
         raise FusionError(f"{source.path} and {columns.origin(table)} both need ra and dec to be matched on the sky.")
     by_sky = match == "sky" or (match == "auto" and placed)
+    spellings = ["id"] if "id" in columns.named(table) else columns.ALL_ID_NAMES
     if by_sky:
         rows = sky.nearest_within(ours, theirs, radius_arcsec)
+    elif present := [name for each in spellings if (name := columns.find_column(table, [each]))]:
+        rows = columns.rows_by_id(table, present, source.table.index, pd.DataFrame(magnitudes))
     else:
-        rows = _rows_by_id(source.table.index, table, magnitudes)
+        raise FusionError(
+            f"{columns.origin(table)}: to be matched it needs an 'id' column, or ra and dec on both sides. "
+            f"Add one{columns.or_option(table, 'id')}."
+        )
     if (rows < 0).all():
         how = f"within {radius_arcsec}″ (are ra and dec in degrees?)" if by_sky else "by id"
         raise FusionError(f"{columns.origin(table)}: no row matches a galaxy of {source.path} {how}.")
@@ -216,8 +213,8 @@ def match_colours(
     # When both colours are absurd, the band they share is the culprit.
     r = np.where(np.isfinite(g + u) & np.isnan(g_r) & np.isnan(u_r), np.nan, r)
     redshift, redshift_from = source.table["redshift"].to_numpy(), "catalogue"
-    if np.isnan(redshift).all() and columns.find_column(table, columns.REDSHIFT_NAMES):
-        redshift, redshift_from = taken(columns.optional_numbers(table, columns.REDSHIFT_NAMES)), "photometry"
+    if np.isnan(redshift).all() and columns.joined_columns(table, columns.REDSHIFT_NAMES):
+        redshift, redshift_from = taken(columns.redshifts(table)), "photometry"
     result = {
         "id": source.table.index,
         "g_r": g_r,

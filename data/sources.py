@@ -1,5 +1,6 @@
 """A SOURCE: the galaxies of a catalogue, a folder of images or a Galaxy10-style HDF5 file."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,17 +13,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fusion.data import columns, hdf5
+from fusion.data import columns, hdf5, sky
+from fusion.data.columns import FILE_NAMES
 from fusion.data.errors import FusionError, GalaxyError, examples
 from fusion.data.fits import holds_table
 from fusion.data.folders import list_folder, named_files
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import image_stem, is_fits
-from fusion.data.labels import LABEL_NAMES, class_order, read_labels
+from fusion.data.labels import class_order, label_column, read_labels
 from fusion.data.stores import digest
 from fusion.data.tables import as_frame, read_table
 
-FILE_NAMES = ("file", "filename", "file_loc", "file_path", "path", "image", "image_path")
 COMPANIONS = {
     "weight": ("weight_file", "weight_map", "weight", "sigma_file", "sigma"),
     "mask": ("mask_file", "mask"),
@@ -30,6 +31,7 @@ COMPANIONS = {
     "psf": ("psf_file", "psf"),
 }
 ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", *COMPANIONS)
+SUMMARY = r"(?i)(?:(?:grand |sub-?)?totals?|sum|count|mean|average|median)\b.*"
 type InMemory = pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]] | Sequence[str | Path]
 
 
@@ -52,13 +54,25 @@ class Source:
     def __str__(self) -> str:
         return str(self.path)
 
-    def galaxies(self) -> tuple[Galaxy, ...]:
-        """Return the galaxies, in the table's order, for a step that needs their images."""
+    def galaxies(self, *, by_position: bool = False) -> tuple[Galaxy, ...]:
+        """Return the galaxies, in the table's order, for a step that needs their images.
+
+        Different galaxies may share a FITS image only if the step finds each in it ``by_position``.
+        """
         if not self.cutouts:
             raise FusionError(
                 f"{self.path}: no column names the image files. Add one called 'file', "
                 "or pick one with --column file=NAME."
             )
+        first: dict[str, Galaxy] = {}
+        for galaxy in self.cutouts:
+            if galaxy.path and galaxy.row is None and not math.isnan(galaxy.ra):
+                other = first.setdefault(os.path.normpath(galaxy.path), galaxy)
+                if other is not galaxy and _apart(galaxy, other) and not (by_position and is_fits(galaxy.path)):
+                    raise FusionError(
+                        f"{self.path}: galaxies {other.id!r} and {galaxy.id!r} are at different positions but share "
+                        f"the image {galaxy.path}, so both would get one result. Cut out an image for each galaxy."
+                    )
         return self.cutouts
 
     def file_names(self) -> list[str]:
@@ -79,6 +93,11 @@ class Source:
     def table_digest(self, *names: str) -> str:
         """Return a hash of the ids and the named columns, whatever the order of the rows."""
         return digest(self.table[list(names)].sort_index().reset_index().to_numpy().tolist())
+
+
+def _apart(*pair: Galaxy) -> bool:
+    first, second = sky.unit_vectors(*np.array([(galaxy.ra, galaxy.dec) for galaxy in pair]).T)
+    return bool(sky.separation_arcsec(first, second) > columns.SAME_GALAXY_ARCSEC)
 
 
 def _key_or_nothing(galaxy: Galaxy) -> str:
@@ -148,15 +167,15 @@ def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, orde
     """Build a source whose files are relative to ``folder``; with no folder, its images are the rows of ``path``."""
     file_column = columns.find_column(table, FILE_NAMES)
     files = named_files(table, file_column, folder)
-    ids = _ids(table, files)
-    labels = read_labels(table, columns.find_column(table, LABEL_NAMES))
+    ids = _ids(table, files, numbered=folder is None)
+    labels = read_labels(table, label_column(table))
     ra, dec = columns.positions(table)
     known = pd.DataFrame(
         {
             "label": labels.to_numpy(),
             "ra": ra,
             "dec": dec,
-            "redshift": columns.optional_numbers(table, columns.REDSHIFT_NAMES),
+            "redshift": columns.redshifts(table),
             "pxscale": columns.pixel_scales(table),
         },
         index=pd.Index(ids, name="id"),
@@ -183,9 +202,11 @@ def _companion_column(table: pd.DataFrame, role: str) -> str | None:
     return next((name for name in found if name and columns.texts(table, name).map(image_stem).any()), None)
 
 
-def _ids(table: pd.DataFrame, files: list[Path | None]) -> list[str]:
+def _ids(table: pd.DataFrame, files: list[Path | None], numbered: bool) -> list[str]:
     where = columns.origin(table)
     column = columns.find_column(table, columns.ID_NAMES)
+    if numbered and not columns.find_column(table, columns.ALL_ID_NAMES):
+        return list(map(str, range(len(table))))
     if column is None and any(files):
         stems = [image_stem(file.name) or file.name if file else "" for file in files]
         counts = Counter(stems)
@@ -193,6 +214,10 @@ def _ids(table: pd.DataFrame, files: list[Path | None]) -> list[str]:
         ids = pd.Series([stem if counts[stem] == 1 else name for stem, name in zip(stems, names, strict=True)])
     else:
         ids = columns.identifiers(table, column := columns.id_column(table))
+    for name in dict.fromkeys([table.columns[0], column or table.columns[0]]):
+        for row in np.flatnonzero(columns.texts(table, name).str.fullmatch(SUMMARY)):
+            if not ((file := files[row]) and image_stem(file.name)) and not numbered:
+                raise columns.bad_cell(table, name, table.index == row, "sums up the table. Remove the row.")
     if (ids == "").any():
         raise FusionError(f"{where}: row {int((ids == '').argmax()) + 1} has no id. Give it one, or remove the row.")
     if ids.duplicated().any():

@@ -68,7 +68,7 @@ def _listed_ids(table: pd.DataFrame, ids: pd.Index | None) -> pd.Series:
         known = dict(zip(ids.str.strip(), ids, strict=True)) | dict(zip(ids, ids, strict=True))
         if (names := table[column].map(known)).notna().all():
             return names.astype(str)
-    return columns.identifiers(table, column)
+    return columns.identifiers(table, column, ids)
 
 
 def _read_arrays(path: Path, lone_part: str | None) -> list[tuple[str, NDArray[np.generic]]]:

@@ -1,7 +1,8 @@
-"""The one table reader and writer: delimited text, Parquet, FITS, ECSV, VOTable and IPAC."""
+"""The one table reader and writer: delimited text, Excel, Parquet and astropy's formats."""
 
 import csv
 import gzip
+import io
 import json
 import re
 import textwrap
@@ -17,10 +18,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fusion.data.atomic import atomic_path
-from fusion.data.columns import RA_NAMES, find_column
-from fusion.data.delimited import FORMULA, LONGEST_LINE, read_delimited
+from fusion.data.columns import RA_NAMES, SPREADSHEET_DIGITS, find_column
+from fusion.data.delimited import FORMULA, read_delimited
 from fusion.data.errors import FusionError
-from fusion.data.limits import UNPACKING_ERRORS, check_content, check_table, check_unpacked
+from fusion.data.limits import LONGEST_LINE, UNPACKING_ERRORS, check_content, check_table, check_unpacked
 from fusion.data.stores import write_parquet
 
 if TYPE_CHECKING:
@@ -31,48 +32,46 @@ ASTROPY_FORMATS[".votable"] = "votable"
 READ_FORMATS = ASTROPY_FORMATS | {".tbl": "ascii.ipac"}
 OUTPUT_SUFFIXES = (".parquet", ".csv", *ASTROPY_FORMATS)
 WIDEST_VECTOR, PARQUET_BATCH_ROWS = 8, 1024
-# What starts a row and what declares columns, in the formats that have no count of them.
-MARKS = {
-    "votable": (rb"<TR\b", rb"<FIELD\b"),
-    "ascii.ecsv": (rb"(?m)^[^#\r\n]", rb"(?m)^# - \{?name:"),
-    "ascii.ipac": (rb"(?m)^[^\\|\r\n]", rb"(?m)^\|.*"),
+# Formats that go by any extension, and declare themselves in their first lines.
+SIGNATURES = {
+    "fits": r"\ASIMPLE  =",
+    "ascii.ecsv": r"\A# %ECSV",
+    "ascii.sextractor": r"\A#\s*1\s+\w.*\n(?:#\s*\d+\s+\w.*\n)+\s*[-+\d]",
+    "ascii.mrt": r"(?im)^Byte-by-byte Description",
 }
+# The columns in which a journal's table gives a position, and what follows each in sexagesimal text.
+POSITION_PARTS = {"ra": {"RAh": "h", "RAm": "m", "RAs": "s"}, "dec": {"DE-": "", "DEd": "d", "DEm": "m", "DEs": "s"}}
+# Astropy raises TypeError for a FITS table that ends early, and a damaged workbook's XML raises a SyntaxError.
+READING_ERRORS = (OSError, ValueError, TypeError, LookupError, SyntaxError, csv.Error, pa.ArrowException)
 # Of the columns that this package writes.
 UNITS = {"ra": "deg", "dec": "deg", "rpetro_circ": "pix", "r50": "pix", "g_r": "mag", "u_r": "mag", "abs_mag_r": "mag"}
 COMMENT_CHARACTERS = 72
 
 
-def table_suffix(path: Path) -> str:
-    """Return the lower-case extension that tells the format, looking past ``.gz``."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def read_table(path: str | PathLike[str]) -> pd.DataFrame:
-    """Read a table by its extension. Text cells stay text, so that long ids keep every digit.
+    """Read a table by its first lines or its extension. Text cells stay text, so that long ids keep every digit.
 
     The result's ``attrs`` hold the ``path``, for messages, the ``separator`` of a text file, and any ``units``.
     """
     path = Path(path)
     if not path.is_file():
         raise FusionError(f"{path}: {'this is a folder, not a table' if path.is_dir() else 'no such file'}.")
-    suffix = table_suffix(path)
-    if suffix in (".xls", ".xlsx", ".ods"):
-        raise FusionError(f"{path}: spreadsheet workbooks are not read. Save the sheet as CSV.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise FusionError(f"{path}: of workbooks only .xlsx is read. Save the sheet as .xlsx or CSV.")
     if suffix in (".zip", ".tar", ".tgz", ".bz2", ".xz"):
         raise FusionError(f"{path}: of packed files only .gz is read. Unpack it first.")
     try:
         check_unpacked(path)
         if suffix in (".parquet", ".pq"):
             table = _read_parquet(path)
-        elif suffix in READ_FORMATS:
-            table = _read_astropy(path, READ_FORMATS[suffix])
+        elif suffix in (".xlsx", ".xlsm"):
+            table = _read_workbook(path)
         else:
-            with _open(path, "rt", "utf-8-sig") as stream:
-                table = read_delimited(stream, path, suffix)
+            table = _read_declared(path, READ_FORMATS.get(suffix))
     except UnicodeDecodeError as error:
         raise FusionError(f"{path}: this is not UTF-8 text ({error.reason}). Save it as CSV UTF-8.") from error
-    # Astropy raises TypeError for a FITS table that ends early, and KeyError for Parquet that lacks a column it lists.
-    except (OSError, ValueError, TypeError, KeyError, csv.Error, pa.ArrowException, *UNPACKING_ERRORS) as error:
+    except (*READING_ERRORS, *UNPACKING_ERRORS) as error:
         raise FusionError(f"{path}: cannot be read as a table: {str(error).strip()}") from error
     if table.empty:
         raise FusionError(f"{path}: the table has no rows.")
@@ -159,51 +158,107 @@ def _check_parquet(path: Path, file: pq.ParquetFile) -> None:
             check_content(path, size)
 
 
-def _check_fits(path: Path) -> None:
+def _read_declared(path: Path, table_format: str | None) -> pd.DataFrame:
+    """Read a table in the format that its first lines declare, or else its extension, or else as delimited text."""
+    with _open(path, "rb") as stream:
+        head = stream.read(LONGEST_LINE).decode("utf-8-sig", "replace")
+    table_format = next((name for name, mark in SIGNATURES.items() if re.search(mark, head)), table_format)
+    if table_format in ("fits", "votable"):
+        return _read_astropy(path, table_format)
+    with _open(path, "rt", "utf-8-sig") as stream:
+        if table_format is None:
+            return read_delimited(stream, path)
+        # An ECSV's names stand on a line like a row's.
+        rows = sum(line[0] not in "#\\|\n" for line in stream) - (table_format == "ascii.ecsv")
+        declared = len(re.findall(r"(?m)^# - \{?name:|^#\s*\d+ ", head))
+        check_table(path, rows, max([declared, *(line.count("|") - 1 for line in re.findall(r"(?m)^\|.*", head))]))
+        stream.seek(0)
+        text = stream.read().rstrip("\n")
+    return _read_astropy((_quote_marked(text) if table_format == "ascii.ecsv" else text).split("\n"), table_format)
+
+
+def _quote_marked(ecsv: str, cell: str = r'#[^\s,"]+') -> str:
+    """Quote the first cells of text that start with #. Astropy writes them bare, and reads them as comments."""
+    header, rows = re.split(r"(?m)^(?=[^#\s])|\Z", ecsv, maxsplit=1)
+    textual = re.findall(r"datatype: (\w+)", header)[:1] == ["string"]
+    return header + re.sub(rf"(?m)^{cell}", r'"\g<0>"', rows) if textual else ecsv
+
+
+def _read_workbook(path: Path) -> pd.DataFrame:
+    """Read the first sheet with a table as its CSV export would be, past any titles and empty rows."""
+
+    def text(cell: object) -> object:
+        # A sheet keeps 15 digits of a number, and the exponent lets a longer id be recognised as rounded.
+        return f"{cell:.14E}" if isinstance(cell, int) and abs(cell) >= 10**SPREADSHEET_DIGITS else cell
+
+    tables = []
+    # openpyxl warns of styles and extensions that it drops.
+    with warnings.catch_warnings(action="ignore", category=UserWarning), pd.ExcelFile(path, "openpyxl") as book:
+        for sheet in (sheet for sheet in book.book.worksheets if sheet.sheet_state == "visible"):
+            check_table(path, size_bytes=8 * (sheet.max_row or 0) * (sheet.max_column or 0))
+            cells = pd.read_excel(book, sheet.title, header=None, dtype=object, na_filter=False)
+            if len(cells) > 1:
+                export = cells.map(text).to_csv(header=False, index=False, lineterminator="\n")
+                # Beside other filled cells, #1 is a value and no comment.
+                export = re.sub(r"(?m)^#[^\s,][^,\n]*(?=,+[^,\n])", r'"\g<0>"', export)
+                tables.append(read_delimited(io.StringIO(export), path))
+    _require_one([table.columns for table in tables])
+    return tables[0]
+
+
+def _require_one(tables: list[Iterable[str]]) -> None:
+    """Further tables with other columns describe the first, but one with its columns holds more galaxies."""
+    names = [{str(name).lower() for name in table} for table in tables]
+    if not names:
+        raise ValueError("it holds none.")
+    if any(2 * len(names[0] & other) > len(names[0]) for other in names[1:]):
+        raise ValueError("it holds several tables with the same columns. Save the one you mean, or stack them.")
+
+
+def _fits_table(path: Path) -> int:
+    """Return the extension that holds the catalogue. FITS-LDAC keeps an image's header in a table before it."""
     from astropy.io import fits
 
     with fits.open(path) as file:
-        tables = [unit for unit in file if isinstance(unit, fits.BinTableHDU | fits.TableHDU)]
+        kinds = fits.BinTableHDU | fits.TableHDU
+        tables = [unit for unit in file if isinstance(unit, kinds) and unit.name != "LDAC_IMHEAD"]
         for unit in tables:
             check_table(path, unit.header["NAXIS2"], unit.header["TFIELDS"], unit.size)
-        # Further tables with other columns describe the first, but one with its columns holds more galaxies.
-        names = [{str(name).lower() for name in unit.header["TTYPE*"].values()} for unit in tables]
-        if any(2 * len(names[0] & other) > len(names[0]) for other in names[1:]):
-            raise ValueError("it holds several tables with the same columns. Save the one you mean, or stack them.")
+        _require_one([unit.header["TTYPE*"].values() for unit in tables])
+        return file.index(tables[0])
 
 
-def _check_markup(path: Path, table_format: str) -> None:
-    """Count the rows and columns of a table in text before astropy parses it."""
+def _check_votable(path: Path) -> None:
     from astropy.utils.data import get_readable_fileobj
 
-    row, column = MARKS[table_format]
     rows = columns = 0
     with get_readable_fileobj(str(path.absolute()), encoding="binary") as stream:
         while block := stream.read(LONGEST_LINE) + stream.readline(LONGEST_LINE):
-            rows += len(re.findall(row, block))
-            if table_format == "ascii.ipac":
-                columns = max([columns, *(line.count(b"|") - 1 for line in re.findall(column, block))])
-            else:
-                columns += len(re.findall(column, block))
+            rows, columns = rows + block.count(b"<TR"), columns + len(re.findall(rb"<FIELD\b", block))
             # Astropy allocates the rows that a VOTable declares.
-            declared = re.findall(rb"nrows\s*=\s*[\"'](\d+)", block) if table_format == "votable" else []
-            # The names of an ECSV's columns have a line like a row's.
-            check_table(path, max([rows - (table_format == "ascii.ecsv"), *map(int, declared)]), columns)
+            check_table(path, max([rows, *map(int, re.findall(rb"nrows\s*=\s*[\"'](\d+)", block))]), columns)
 
 
-def _read_astropy(file: Path | IO[bytes], table_format: str) -> pd.DataFrame:
+def _read_astropy(file: Any, table_format: str) -> pd.DataFrame:
     from astropy.table import Table
     from astropy.utils.exceptions import AstropyWarning
 
-    # Archives give fields IDs such as col_3.
-    options = {"use_names_over_ids": True} if table_format == "votable" else {}
     # Survey tables break the standards on units and names in ways that leave the values intact.
     with warnings.catch_warnings(action="ignore", category=AstropyWarning):
-        if isinstance(file, Path) and table_format == "fits":
-            _check_fits(file)
-        elif isinstance(file, Path):
-            _check_markup(file, table_format)
-        return as_frame(Table.read(file, format=table_format, **options))
+        options: dict[str, Any] = {"guess": False} if table_format.startswith("ascii") else {}
+        if table_format == "fits":
+            options["hdu"] = _fits_table(file)
+        elif table_format == "votable":
+            _check_votable(file)
+            # Archives give fields IDs such as col_3.
+            options["use_names_over_ids"] = True
+        table = as_frame(Table.read(file, format=table_format, **options))
+    if all(name in table for parts in POSITION_PARTS.values() for name in parts) and not find_column(table, RA_NAMES):
+        table["DE-"] = table["DE-"].astype("string").fillna("+")
+        for angle, parts in POSITION_PARTS.items():
+            first, *rest = (table[name].astype("string") + mark for name, mark in parts.items())
+            table[angle] = first.str.cat(rest)
+    return table
 
 
 def check_output(path: str | Path, keep: Iterable[Path] = ()) -> Path:
@@ -265,3 +320,5 @@ def _write_astropy(
     # Astropy warns about column names with spaces, which all three formats can store.
     with warnings.catch_warnings(action="ignore", category=AstropyWarning):
         out.write(path, format=table_format)
+    if table_format == "ascii.ecsv":
+        path.write_text(_quote_marked(path.read_text("utf-8"), r"#\S*"), "utf-8")

@@ -11,18 +11,21 @@ from numpy.typing import NDArray
 
 from fusion.data import columns, sky
 from fusion.data.arrays import FloatArray, IntArray
+from fusion.data.columns import FILE_NAMES, SAME_GALAXY_ARCSEC
 from fusion.data.errors import FusionError, examples, require_range
 from fusion.data.images import image_stem
-from fusion.data.labels import LABEL_NAMES, read_labels
-from fusion.data.matching import SAME_GALAXY_ARCSEC, directions
+from fusion.data.labels import label_column, read_labels
+from fusion.data.matching import directions
 from fusion.data.schemas import BUILT_IN, MAX_ANSWERS, Question, Schema, read_schema
-from fusion.data.sources import FILE_NAMES, Source
+from fusion.data.sources import Source
 from fusion.data.tables import as_frame, read_table
 
 # In Galaxy Zoo 2, total_votes counts answers to all questions, and so is not among these.
 CLASSIFIER_NAMES = ("total_classifications", "classifiers", "n_classifiers", "volunteers")
 # Endings of an answer's column, from the most to the least preferred.
 COUNT_ENDINGS, FRACTION_ENDINGS = ("_count", ""), ("_weighted_fraction", "_fraction")
+# The Galaxy Zoo project that asked a question, as in bar-dr8_strong. DR8 has the questions of DR5.
+CAMPAIGN = re.compile(r"[-_](dr\d+|gz2|candels|hubble|ukidss|euclid|cd|jwst)(?=_)", re.IGNORECASE)
 # The Galaxy Challenge's table gives no counts, and its galaxies had about this many classifiers.
 CHALLENGE_CLASSIFIERS = 40
 # Published fractions are rounded to two or three decimals.
@@ -61,15 +64,19 @@ def read_votes(
         return _from_labels(source.table["label"], source.path)
     table = read_table(votes) if isinstance(votes, str | PathLike) else as_frame(votes)
     trees = [read_schema(name) for name in ([schema] if schema else BUILT_IN)]
+    if not (schema and _answer_columns(table, trees[0])):
+        table, campaign = _one_campaign(table)
+        if campaign not in ("", "dr5", "dr8") and str(schema or "gz2") in BUILT_IN:
+            trees.insert(0, _campaign_tree(table))
     tree, found = max(((tree, _answer_columns(table, tree)) for tree in trees), key=lambda pair: len(pair[1]))
-    label_column = columns.find_column(table, LABEL_NAMES)
-    if not found and (schema or label_column is None):
-        raise FusionError(
-            f"{columns.origin(table)}: no column holds votes for {schema or ' or '.join(BUILT_IN)}, such as "
-            f"{tree.columns[0]!r}; the columns are {examples(table.columns, 8)}. Describe your own with --schema FILE."
-        )
     if not found:
-        labels = read_labels(table, label_column)
+        if schema or not (column := label_column(table)):
+            raise FusionError(
+                f"{columns.origin(table)}: no column holds votes for {schema or ' or '.join(BUILT_IN)}, such as "
+                f"{trees[-1].columns[0]!r}; the columns are {examples(table.columns, 8)}. "
+                "Describe your own with --schema FILE."
+            )
+        labels = read_labels(table, column)
         rows = _rows(source, table, labels.to_frame())
         return _from_labels(labels.iloc[rows].set_axis(rows.index), columns.origin(table))
     tree = Schema(tuple(question for question in tree.questions if question in found))
@@ -94,9 +101,36 @@ def _from_labels(labels: pd.Series, where: object) -> Votes:
     return Votes(schema, counts.set_axis(schema.columns, axis=1), counts.sum(axis=1), "class labels", labels=True)
 
 
+def _one_campaign(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """Return the table with the votes of one campaign under plain names, and the campaign. Of several it is DR5."""
+    asked = {name: found[1].lower() for name in table if (found := CAMPAIGN.search(str(name)))}
+    campaigns = sorted({campaign for name, campaign in asked.items() if "smooth" in name.lower()} or {*asked.values()})
+    if len(campaigns) > 1 and "dr5" not in campaigns:
+        raise FusionError(
+            f"{columns.origin(table)}: it has the votes of several campaigns ({examples(campaigns)}). "
+            "Keep the columns of one, or name the questions you want in full in --schema FILE."
+        )
+    campaign = "dr5" if "dr5" in campaigns else "".join(campaigns)
+    names = {name: CAMPAIGN.sub("", name) for name in asked if asked[name] == campaign}
+    return table.drop(columns=[*asked.keys() - names.keys(), *{*names.values()} & {*table}]).rename(
+        columns=names
+    ), campaign
+
+
+def _campaign_tree(table: pd.DataFrame) -> Schema:
+    """Return the tree of a campaign that words its questions as DECaLS does, with the answers that its columns have."""
+    answers: dict[str, dict[str, None]] = {}
+    for name in table:
+        if found := re.fullmatch(r"([a-z-]+)_(?!total-votes)([^_]+)(_count|_fraction)?", str(name).lower()):
+            answers.setdefault(found[1], {})[found[2]] = None
+    after = {question.name: question.after for question in read_schema("gzd5").questions}
+    after |= {"bulge-shape": after["edge-on-bulge"], "something-odd": after["disk-edge-on"] + after["how-rounded"]}
+    return Schema(tuple(Question(q, tuple(answers[q]), after[q]) for q in after if len(answers.get(q, ())) > 1))
+
+
 def _key(name: object) -> str:
-    """Drop case, punctuation, Galaxy Zoo 2's numbering of tasks and answers, and the DECaLS campaign."""
-    return re.sub(r"^t\d\d_|_a\d\d(?=_)|_dr5(?=_)|_", "", re.sub(r"\W", "_", str(name).lower()))
+    """Drop case, punctuation and Galaxy Zoo 2's numbering of tasks and answers."""
+    return re.sub(r"^t\d\d_|_a\d\d(?=_)|_", "", re.sub(r"\W", "_", str(name).lower()))
 
 
 def _answer_columns(table: pd.DataFrame, schema: Schema) -> dict[Question, list[str]]:
@@ -119,11 +153,10 @@ def _answer_columns(table: pd.DataFrame, schema: Schema) -> dict[Question, list[
 
 def _values(table: pd.DataFrame, names: list[str], highest: float = np.inf) -> FloatArray:
     values = np.nan_to_num(np.stack([columns.numbers(table, name) for name in names], axis=1))
-    for row, place in np.argwhere((values < 0) | (values > highest))[:1]:
-        allowed = "a count of votes" if np.isinf(highest) else "a fraction from 0 to 1"
-        raise FusionError(
-            f"{columns.origin(table)}: column {names[place]!r}, row {row + 1}: {values[row, place]:g} is not {allowed}."
-        )
+    for name, wrong in zip(names, ((values < 0) | (values > highest)).T, strict=True):
+        if wrong.any():
+            allowed = "a count of votes" if np.isinf(highest) else "a fraction from 0 to 1"
+            raise columns.bad_cell(table, name, wrong, f"is not {allowed}.")
     return values
 
 
@@ -131,18 +164,6 @@ def _are_counts(values: FloatArray) -> bool:
     """Tell counts, which weighting may have made uneven, from fractions. One stray row, such as a total, cannot."""
     uneven = values[(values % 1).any(axis=1)]
     return not len(uneven) or bool((uneven.max(axis=1) > 1 + ROUNDING).mean() > 0.5)
-
-
-def _refuse_percentages(table: pd.DataFrame, schema: Schema, values: FloatArray, totals: list[str | None]) -> None:
-    """Refuse answers that add up to 100 where the number of voters is another, or is not given and they are uneven."""
-    for question, sums, total in zip(schema.questions, schema.totals(values).T, totals, strict=True):
-        other = np.abs(columns.numbers(table, total) / 100 - 1) > ROUNDING if total else (values % 1).any(axis=1)
-        hundred = np.abs(sums / 100 - 1) <= ROUNDING
-        if not question.after and hundred.sum() > 0.9 * (sums > 0).sum() and np.asarray(other)[hundred].mean() > 0.5:
-            raise FusionError(
-                f"{columns.origin(table)}: the answers to {question.name!r} add up to 100, so they are percentages "
-                "and not counts. Divide the answers by 100."
-            )
 
 
 def _incomplete(table: pd.DataFrame, schema: Schema, names: list[str], short: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -176,7 +197,13 @@ def _counts(
     if not (challenge or any(_key(name).endswith("fraction") for name in names)) and _are_counts(values):
         sums = schema.totals(values)
         asked = np.stack([_values(table, [name])[:, 0] if name else sums[:, n] for n, name in enumerate(stated)], 1)
-        _refuse_percentages(table, schema, values, [name or total for name in stated])
+        voters = _values(table, [column])[:, 0] if (column := stated[0] or total) else 0
+        hundred = (np.abs(sums[:, 0] - 100) <= 100 * ROUNDING) & (np.abs(voters - 100) > 100 * ROUNDING)
+        if hundred.sum() > 0.8 * (sums[:, 0] > 0).sum():
+            raise FusionError(
+                f"{columns.origin(table)}: the answers to {schema.questions[0].name!r} add up to 100, as percentages "
+                "do. Divide them by 100, or if they are counts add a column 'total_classifications'."
+            )
         values[_incomplete(table, schema, names, sums < asked - ROUNDING)] = 0
         people = sums.max(axis=1)
         if total and all(question.after for question in schema.questions):
@@ -224,17 +251,10 @@ def _rows(source: Source, table: pd.DataFrame, content: pd.DataFrame) -> pd.Seri
         # A source with no ids of its own goes by the stems of its files.
         stems = [image_stem(PureWindowsPath(name).name) for name in columns.texts(table, file)]
         table, candidates = table.assign(**{f"{file}, as stems": stems}), [*candidates, f"{file}, as stems"]
-    column = max(candidates, key=lambda name: columns.texts(table, name).isin(ids).sum(), default=None)
     here, there = directions(source.table), sky.unit_vectors(*columns.positions(table))
     rows: IntArray = np.full(len(ids), -1)
-    if column is not None and columns.texts(table, column).isin(ids).any():
-        names = columns.identifiers(table, column)
-        distinct = ~content.set_axis(range(len(table))).assign(id=names.to_numpy()).duplicated().to_numpy()
-        kept = np.flatnonzero(distinct & names.isin(ids).to_numpy())
-        index = pd.Index(names.iloc[kept])
-        if index.has_duplicates:
-            raise FusionError(f"{where}: {examples(index[index.duplicated()])} stand twice, with different votes.")
-        rows = np.append(kept, -1)[index.get_indexer(ids)]
+    if matching := [name for name in candidates if columns.texts(table, name).isin(ids).any()]:
+        rows = columns.rows_by_id(table, matching, ids, content)
         # Row numbers and the like recur in unrelated tables, so ids count only if the positions agree.
         apart = sky.separation_arcsec(here[rows >= 0], there[rows[rows >= 0]])
         if (apart > SAME_GALAXY_ARCSEC).sum() > (apart <= SAME_GALAXY_ARCSEC).sum():
@@ -242,6 +262,7 @@ def _rows(source: Source, table: pd.DataFrame, content: pd.DataFrame) -> pd.Seri
     if (rows < 0).all():
         rows = sky.nearest_within(here, there, SAME_GALAXY_ARCSEC)
     if (rows < 0).all():
+        column = next(iter(candidates), None)
         theirs = f"its {column!r} has {examples(columns.identifiers(table, column), 2)}" if column else "it has no 'id'"
         raise FusionError(
             f"{where}: no row matches a galaxy of {source.path} by id or position: {theirs}, "

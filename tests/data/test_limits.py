@@ -59,7 +59,7 @@ TOO_LARGE = {
     "side.h5": (lambda path: empty_hdf5(path, (1, 10**5, 10**5, 3), chunks=(1, 8, 8, 3)), "a side must be"),
     "chunk.h5": (lambda path: empty_hdf5(path, (10**4, 256, 256, 3), chunks=(10**4, 256, 256, 3)), "chunks"),
     "wide.csv": (lambda path: path.write_text(("a," * 20_000 + "a\n") * 2), "20,001 columns"),
-    "sparse.csv": (lambda path: path.write_text(("a," * 999 + "a\n") * 2 + "1\n" * 10**5), "far fewer"),
+    "sparse.csv": (lambda path: path.write_text("id" + "," * 999 + "r\n" + "1\n" * 10**5), "1 cells for 1000"),
     "line.csv": (lambda path: path.write_text("a" * 2**21), "line 1 is longer"),
 }
 

@@ -55,6 +55,9 @@ def test_dereddened_magnitudes_are_preferred_and_recorded():
         ({"id": list("abcdefghij"), "r": np.linspace(-22, -18, 10)}, "'r' does not hold apparent magnitudes"),
         ({"id": list("abcdefghij"), "g": np.linspace(40, 400, 10), "r": 17.0}, "'g' does not hold apparent"),
         ({"id": list("abcdefghij"), "g": np.linspace(6, 12, 10), "r": 19.5}, "'g' does not hold.*median g−r"),
+        ({"id": ["a"], **dict.fromkeys(["Umag", "Bmag", "Vmag", "Rmag", "Imag"], 17.0)}, "Johnson's"),
+        ({"id": ["a"], **dict.fromkeys("ubvri", 17.0)}, "Johnson's"),
+        ({"id": ["a"], **dict.fromkeys("GBVR", 17.0)}, "Johnson's"),
         ({"r": [17.0]}, "needs an 'id' column"),
     ],
 )
@@ -123,6 +126,8 @@ def test_an_astropy_table_serves_as_photometry():
         ("Umag Rmag u g r", "u g r"),
         ("Umag Gmag Rmag g r", "g r"),
         ("u G r", "u r"),
+        ("Bmag Vmag gmag rmag", "gmag rmag"),
+        ("l b u g r", "u g r"),
         ("U G R", "U G R"),
         ("UMAG GMAG RMAG r", "UMAG GMAG RMAG"),
         ("Mag_G Mag_R", "Mag_G Mag_R"),
@@ -139,3 +144,16 @@ def test_the_bands_are_of_one_system_and_as_many_as_the_table_has(photometry, me
 def test_extinction_is_subtracted_from_every_band_or_none():
     found = colours(id=["a"], u=19.5, g=18.0, r=17.0, extinction_g=0.3, extinction_r=0.2)
     assert (found.table["g_r"][0], found.conventions["extinction"]) == (1, "not corrected")
+
+
+def test_ids_that_went_through_a_float_do_not_match_a_neighbour():
+    exact = [str(2**55 + number) for number in (-1, 0, 1)]
+
+    def matched(ours, theirs):
+        source = in_memory(pd.DataFrame({"id": ours}))
+        return match_colours(source, pd.DataFrame({"id": theirs, "r": 17.0})).table["matched"].tolist()
+
+    assert matched(exact, exact[1:]) == [False, True, True]
+    for ours, theirs in ((exact, exact[1:2]), (exact[1:2], exact)):
+        with pytest.raises(fusion.FusionError, match="stored as floats"):
+            matched(ours, theirs)

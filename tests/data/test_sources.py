@@ -211,7 +211,10 @@ def test_a_picture_of_floats_is_refused_and_not_clipped(tmp_path):
         (["spiral Sb", "spiral SB", "Spiral Sb", "spiral Sb"], ("spiral SB", "spiral Sb")),
         (["type -1", "type 1"], ("type -1", "type 1")),
         (["-9999", "-99.0", "", "NaN", "--", "-1", "3"], ("-1", "3")),
-        (["None", "NA"], ("NA", "None")),
+        (["None", "NA", "?", "-", "\\N", "...", "NULL"], ("None",)),
+        (["+", "-"], ("+", "-")),
+        (["Yes", "yes", "YES", "yes", "no", "No", "No", "Irr", "irr", "Irr"], ("Irr", "No", "yes")),
+        (["Sbc", "SBc", "R", "r"], ("R", "SBc", "Sbc", "r")),
     ],
 )
 def test_spellings_of_a_word_are_one_class_but_codes_keep_their_case(labels, classes, tmp_path):
@@ -274,6 +277,7 @@ def test_only_class_folders_give_labels(names, labels, tmp_path):
     [
         ("J085/1.png J086/2.png extra/3.png", "'J085', 'J086'.*'extra'"),
         ("images/a/1.png images/b/2.png masks/1.png", "'images'.*'masks'"),
+        ("spiral/1.png round/2.png segmaps/1.png", "'segmaps'.*'round', 'spiral'"),
         ("all/train_images/1.png all/train_masks/1.png", "'train_images'.*'train_masks'"),
     ],
 )
@@ -380,5 +384,66 @@ def test_a_label_column_may_list_its_classes_and_a_short_row_among_marked_ids_is
     (tmp_path / "c.csv").write_text("id,file,Morphology (E/S/Irr)\n#1,a.png,E\n#2,b.png,S\n")
     assert open_source(tmp_path / "c.csv").classes == ("E", "S")
     (tmp_path / "c.csv").write_text("id,file,label\n#1,a.png,E\n#2,b.png\n#3,c.png,S\n")
-    with pytest.raises(FusionError, match="line 3 starts with '#' as the rows do"):
+    with pytest.raises(FusionError, match="line 3 starts with '#', and may be a row"):
         open_source(tmp_path / "c.csv")
+
+
+def catalogue(folder, text, names=None):
+    (folder / "c.csv").write_text(text)
+    return open_source(folder / "c.csv", names)
+
+
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [
+        ("a.png a_seg.png a.weight.png mask_a.png b.png b-PSF.png", "a b"),
+        ("G1fitim.png G1segim.png G1mskim.png G1psfim.png G1sigma.png", "G1fitim"),
+        ("31_z.png 31_psf.png img_2.png seg_2.png psf.png", "31_z img_2"),
+        ("x_f160w_sci.png x_f160w_wht.png x_segmap.png", "x_f160w_sci"),
+        ("sb/1.png sb/masks/1.png e/2.png", "1 2"),
+        ("Segue1.png 1.png NGC5_mask.png 10.png 100_seg.png", "1 10 100_seg NGC5_mask Segue1"),
+        ("1.png psf/1.png segmaps/1.png", "1"),
+        ("sigma.png", "sigma"),
+    ],
+)
+def test_maps_and_masks_beside_their_cutouts_are_not_galaxies(names, kept, tmp_path):
+    assert sorted(open_source(folder_of(tmp_path, names)).table.index) == kept.split()
+
+
+def test_real_folders_hold_only_their_galaxies(real_data):
+    assert [name[-5:] for name in open_source(real_data / "fits/profit/KiDS").table.index] == ["fitim"] * 10
+    assert list(open_source(real_data / "fits/multi-extension").table.index) == ["3243159079706715608_z"]
+
+
+@pytest.mark.parametrize("image", ["field.fits", "field.png"])
+def test_galaxies_at_different_positions_cannot_share_an_image(image, tmp_path):
+    rows = f"id,file,ra,dec\na,{image},,\nb,{image},10,5\nc,./{image},10.0002,5\n"
+    assert len(catalogue(tmp_path, rows).galaxies()) == 3
+    source = catalogue(tmp_path, rows + f"d,{image},10.01,5\n")
+    with pytest.raises(FusionError, match=f"'b' and 'd' are at different positions but share the image .*{image}"):
+        source.galaxies(by_position=image == "field.png")
+    if image == "field.fits":
+        assert len(source.galaxies(by_position=True)) == 4
+
+
+@pytest.mark.parametrize("text", ["id,file,label\n1,a.png,E\nTotal,,1\n", "file,label\na.png,E\nGrand Total,1\n"])
+def test_a_row_of_totals_is_no_galaxy(text, tmp_path):
+    with pytest.raises(FusionError, match=r"row 2: '.*Total' sums up the table"):
+        catalogue(tmp_path, text)
+    assert len(catalogue(tmp_path, "id,file\ntotal,total.png\n").table) == 1
+
+
+@pytest.mark.parametrize("header", ["class,morphology", "label_x,label_y"])
+def test_two_columns_of_labels_must_agree_or_be_told_apart(header, tmp_path):
+    text = f"id,{header}\n1,GALAXY,spiral\n2,GALAXY,round\n"
+    with pytest.raises(FusionError, match=r"could each be the label.*--column label=NAME"):
+        catalogue(tmp_path, text)
+    assert catalogue(tmp_path, text, {"label": header.split(",")[1]}).classes == ("round", "spiral")
+    assert catalogue(tmp_path, f"id,{header}\n1,E,0\n2,S,1\n3,E,0\n").classes == ("E", "S")
+
+
+def test_the_columns_of_a_join_are_used_if_they_agree_or_are_named(tmp_path):
+    text = "id,ra_1,dec_1,ra_2,dec_2,redshift_x,redshift_y\na,10,5,20,6,,0.1\n"
+    table = catalogue(tmp_path, text, {"ra": "ra_2", "dec": "dec_2"}).table
+    assert table.loc["a", ["ra", "dec", "redshift"]].tolist() == [20, 6, 0.1]
+    assert catalogue(tmp_path, text, {"ra": "", "dec": ""}).table["ra"].isna().all()

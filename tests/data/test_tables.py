@@ -1,6 +1,7 @@
 import gzip
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from astropy.coordinates import SkyCoord
@@ -53,6 +54,16 @@ SAVED = {
     .replace("-1.25", '-1.25,"one\n# two, ""2"""')
     .replace("45.5", '45.5,tail 5"'),
     "markdown": CLEAN.replace("dec\n", "dec\n:--,:-:,--:,---\n").replace(",", "|"),
+    "joined, the first header in a comment": "# " + CLEAN.replace("\n007", "\nid,label,ra,dec\n007"),
+    "psql": CLEAN.replace(",", " | ").replace("dec\n", "dec\n----+-------+----+-----\n") + "(2 rows)\n",
+    "units in a comment": "# id label ra dec\n# - - h deg\n"
+    '1237649918432116905 "Round Smooth" 0.7 -1.25\n007 Edge-on 23.983333333 45.5\n',
+    "title with usual names": "Galaxies by id and class\n" + CLEAN,
+    "sexagesimal degrees": CLEAN.replace(",ra,", ",RA [deg],").replace("10.5", "10d30m00s"),
+    "pandas join": CLEAN.replace("ra,dec", "ra_x,dec_x,ra_y,dec_y")
+    .replace("-1.25", "-1.25,10.5001,-1.25")
+    .replace("359.75", ",,359.75"),
+    "topcat join": CLEAN.replace("ra,dec", "ra_1,dec,RA_2").replace("25\n", "25,10.5\n").replace("45.5", "45.5,-0.25"),
     "pandas index": ",id,label,ra,dec\n0," + CLEAN.split("\n", 1)[1].replace("\n007", "\n1,007"),
 }
 
@@ -81,16 +92,24 @@ def test_gzip_and_whitespace(tmp_path):
         (b"id,ra,dec\n1,north,3\n", "row 1: 'north' is not a number"),
         (b"id,ra,dec\n1,20,120\n", "beyond"),
         (b"id,ra\n1,20\n", "no column for declination"),
-        (b"id,ra,dec\n1,2,3\n2,3,4\n3,4,5,6\n", "Expected 3 fields in line 4"),
-        (b"#Table1\nid,ra,dec\n1,2,3\n# note\n2,3,4\n3,4,5,6\n", "Expected 3 fields in line 6"),
-        (b"id,ra,dec,label\n1,2,3,a\n2,3,4,b\n3,4,5", "ends in the middle of a row"),
-        (b"id label ra dec\n1 a 10 5\n2  11 6\n3 c 12 7\n", "line 3 has 3 cells for 4 columns"),
-        (b"id label ra dec \n1 a 10 5 \n2  11 6 \n3 c 12 7 \n", "line 3 has 3 cells for 4 columns"),
+        (b"id,ra,dec\n1,2,3\n2,3,4\n3,4,5,6\n", "line 4 .* has 4 cells for 3 columns"),
+        (b"#Table1\nid,ra,dec\n1,2,3\n# note\n2,3,4\n3,4,5,6\n", "line 6 .* has 4 cells for 3 columns"),
+        (b"id,ra,dec,label\n1,2,3,a\n2,3,4,b\n3,4,5", "line 4 .* has 3 cells for 4 columns"),
+        (b"id,ra,dec,z\n1,20,-1,0.08\n2,12.5,0.05\n3,20,12,0.1\n", "line 3 .* has 3 cells for 4 columns"),
+        (b"id,ra,dec,z\n2,12.5,0.05\n3,20,12,0.1\n", "line 2 .* has 3 cells for 4 columns"),
+        (b"id,ra,dec,z,\n1,20,-1,0.08,\n2,12.5,0.05,\n", "line 3 .* has 4 cells for 5 columns"),
+        (b"id,RA [deg],Dec [deg]\n1,12:11:52.8,-01:13:10\n", "looks like hours, and the header says degrees"),
+        (b"id,ra\n1,2\n\nid,ra,dec\n2,3,4\n", "line 4 .* has 3 cells for 2 columns"),
+        (b"id,RAdeg,DEdeg\n1,12 11 52.8,-01 13 10\n", "looks like hours, and the header says degrees"),
+        (b"id,ra_x,dec_x,ra_y,dec_y\n1,10,5,10.1,5\n", "'ra_x', 'ra_y' could each be the ra"),
+        (b"id;ra;dec\n1;1,250;2\n2;1.5;3\n", "'1,250' is not a number"),
+        (b"id label ra dec\n1 a 10 5\n2  11 6\n3 c 12 7\n", "line 3 .* has 3 cells for 4 columns"),
+        (b"id label ra dec \n1 a 10 5 \n2  11 6 \n3 c 12 7 \n", "line 3 .* has 3 cells for 4 columns"),
         (b'id,ra,dec,note\n1,2,3,"ring\n2,3,4,\n3,4,5,tail 5"\n4,5,6,\n', "line 2 opens a double quote"),
         (b'id,ra,dec,note\n1,2,3,ok\n2,3,4,"\n3,4,5,"\n4,5,6,ok\n', "line 3 opens a double quote"),
         (b'id,size,ra,dec,note\n1,5",2,3,"ring\n2,6",3,4,\n', "line 2 opens a double quote"),
         (b"id,ra,dec\n1,2,3\n#2,3,4\n", "line 3 starts with '#'"),
-        (b"id,ra,dec\n1,2,3,4\n2,3,4,5\n", "Expected 3 fields in line 2"),
+        (b"id,ra,dec\n1,2,3,4\n2,3,4,5\n", "line 2 .* has 4 cells for 3 columns"),
         (b"id,ra (mine),ra (theirs),dec\n1,2,3,4\n", "could each be the ra"),
         (b"id,ra,dec\n1,2,3\nid,dec,ra\n2,3,4\n", "in another order"),
         (b"id,ra,dec\n1,150:30:00,3\n", "row 1: '150:30:00' is not hours:minutes:seconds"),
@@ -246,7 +265,7 @@ def test_masked_cells_in_astropy_parquet_are_blank(tmp_path):
     [
         (",file\n0,a.png\n1,b.png\n", [["a.png"], ["b.png"]]),
         ("Galaxy sample, 2024\nfile,label\na.png,x\n", [["a.png", "x"]]),
-        ("id file label\n1 a.png x\n2 b.png \n", [["1", "a.png", "x"], ["2", "b.png", ""]]),
+        ('id file label\n1 a.png x\n2 b.png ""\n', [["1", "a.png", "x"], ["2", "b.png", ""]]),
         ("label,id\n#N/A,1\nx,2\n", [["#N/A", "1"], ["x", "2"]]),
         ("id,label\n#1,x\n#2,y\n", [["#1", "x"], ["#2", "y"]]),
         ("file,label\na.png,x\nb.png,name\n", [["a.png", "x"], ["b.png", "name"]]),
@@ -306,3 +325,86 @@ def test_a_second_fits_table_is_refused_if_it_holds_more_of_the_catalogue(tmp_pa
     assert list(read_table(tmp_path / "one.fits")) == ["id", "ra"]
     with pytest.raises(FusionError, match=r"two\.fits.*several tables"):
         read_table(tmp_path / "two.fits")
+
+
+@pytest.mark.parametrize("delimiter", [" ", ","])
+def test_ecsv_ids_that_look_like_comments_are_rows(delimiter, tmp_path):
+    Table({"id": ["#1", "2", "#3 b"], "r": [1.5, 2, 3]}).write(path := tmp_path / "t.ecsv", delimiter=delimiter)
+    path.write_text(path.read_text() + "# a remark\n")
+    assert list(read_table(path)["id"]) == ["#1", "2", "#3 b"]
+
+
+def test_astropy_reads_every_id_of_the_ecsv_that_is_written(tmp_path):
+    ids = ["#1", "#", "# 2", "#a,b", '#"', "4"]
+    write_table(pd.DataFrame({"id": ids, "p": 0.5}), tmp_path / "t.ecsv", {"leakage": "clean"})
+    assert list(Table.read(tmp_path / "t.ecsv")["id"]) == list(read_table(tmp_path / "t.ecsv")["id"]) == ids
+
+
+def workbook(path, *sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_reads_as_its_sheet_of_galaxies(tmp_path):
+    rows = [["My sample"], [], ["id", "label", "ra", "dec"], ["#7", "E", 10.5, -1.25], [], [12, None, 359.75, 45]]
+    table = read_table(workbook(tmp_path / "t.xlsx", rows, [["Notes"], ["Labelled in May"]]))
+    assert table.to_numpy().tolist() == [["#7", "E", "10.5", "-1.25"], ["12", "", "359.75", "45"]]
+    with pytest.raises(FusionError, match=r"two\.xlsx.*several tables"):
+        read_table(workbook(tmp_path / "two.xlsx", rows, rows))
+
+
+def test_long_ids_in_a_workbook_are_exact_as_text_and_refused_as_numbers(tmp_path):
+    table = read_table(workbook(tmp_path / "t.xlsx", [["text", "id"], [str(LONG_IDS[0]), LONG_IDS[0]]]))
+    assert list(columns.identifiers(table, "text")) == [str(LONG_IDS[0])]
+    with pytest.raises(FusionError, match="rounded by a spreadsheet"):
+        columns.identifiers(table, "id")
+
+
+@pytest.mark.parametrize("content", [b"id,ra\n1,2\n", b"PK\x03\x04 cut short"])
+def test_a_file_that_is_no_workbook_is_refused(content, tmp_path):
+    (tmp_path / "t.xlsx").write_bytes(content)
+    with pytest.raises(FusionError, match=r"t\.xlsx: cannot be read"):
+        read_table(tmp_path / "t.xlsx")
+
+
+MRT = """Title: A paper
+==========
+Byte-by-byte Description of file: paper.txt
+----------
+   Bytes Format Units  Label Explanations
+----------
+   1-  2 I2     h      RAh   Hour of Right Ascension
+   4-  5 I2     min    RAm   Minute of Right Ascension
+   7- 10 F4.1   s      RAs   Second of Right Ascension
+      12 A1     ---    DE-   Sign of the Declination
+  13- 14 I2     deg    DEd   Degree of Declination
+  16- 17 I2     arcmin DEm   Arcminute of Declination
+  19- 20 I2     arcsec DEs   Arcsecond of Declination
+  22- 25 F4.1   mag    r     Magnitude
+----------
+10 01 00.0 -00 30 00 17.5
+01 00 00.0  02 15 00 18.0
+"""
+
+
+@pytest.mark.parametrize("name", ["se.cat", "ldac.fits", "ldac.cat", "paper.mrt", "paper.txt", "ecsv.csv"])
+def test_sextractor_and_journal_tables(name, tmp_path):
+    path, table = tmp_path / name, Table({"ALPHA_J2000": [150.25, 15], "DELTA_J2000": [-0.5, 2.25], "r": [17.5, 18]})
+    if name == "se.cat":
+        header = "#   1 ALPHA_J2000 Right ascension [deg]\n#   2 DELTA_J2000 Declination [deg]\n#   3 FLUX_APER Flux\n"
+        path.write_text(header + "#   5 r Magnitude [mag]\n 150.25 -0.5 1 2 17.5\n 15.0 +2.25 3 4 18.0\n")
+    elif name.startswith("ldac"):
+        head = fits.BinTableHDU(Table({"Field Header Card": ["SIMPLE"]}), name="LDAC_IMHEAD")
+        fits.HDUList([fits.PrimaryHDU(), head, fits.BinTableHDU(table, name="LDAC_OBJECTS")]).writeto(path)
+    elif name == "paper.txt":
+        path.write_text(MRT)
+    else:
+        table.write(path, format="ascii.mrt" if name == "paper.mrt" else "ascii.ecsv")
+    read = read_table(path)
+    np.testing.assert_allclose(columns.positions(read), [[150.25, 15], [-0.5, 2.25]])
+    np.testing.assert_equal(columns.numbers(read, "r"), [17.5, 18])

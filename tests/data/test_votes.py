@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fusion
-from fusion.data.schemas import read_schema
+from fusion.data.schemas import Question, Schema, read_schema
 from fusion.data.votes import read_votes
 
 GZD5, GZ2 = read_schema("gzd5"), read_schema("gz2")
@@ -33,6 +33,10 @@ def challenge(counts):
     return (counts.iloc[:, :3] / 40).set_axis(["Class1.1", "Class1.2", "Class1.3"], axis=1)
 
 
+def in_campaign(counts, name):
+    return counts.rename(columns=lambda column: column.replace("_", f"-{name}_"))
+
+
 def test_the_built_in_trees():
     assert (len(GZD5.questions), len(GZD5.columns), len(GZ2.questions), len(GZ2.columns)) == (10, 34, 11, 37)
 
@@ -43,7 +47,7 @@ def test_every_layout_gives_the_same_counts(source, seed, layout):
     true = volunteers(schema, source.table.index[:12], seed)
     table = true
     if layout == "campaign":
-        table = true.rename(columns=lambda name: name.replace("_", "-dr5_").upper())
+        table = true.rename(columns=lambda name: name.replace("_", f"-dr{5 + seed % 2 * 3}_").upper())
     if layout == "fractions":
         table = (true / schema.spread(schema.totals(true.to_numpy()))).add_suffix("_fraction").assign(classifiers=40)
     if layout == "challenge":
@@ -107,7 +111,7 @@ def test_a_bad_schema_is_named(text, cause, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda t: t.assign(bar_weak=-3), "'bar_weak', row 1: -3 is not a count"),
+        (lambda t: t.assign(bar_weak=-3), "'bar_weak', row 1: '-3' is not a count"),
         (lambda t: t.drop(columns="bar_weak"), "'bar' has columns for only some"),
         (lambda t: t.rename(index=lambda name: f"x{name}"), "no row matches"),
         (lambda t: pd.concat([t, t + 1]), "stand twice"),
@@ -117,6 +121,8 @@ def test_a_bad_schema_is_named(text, cause, tmp_path):
         (lambda t: challenge(t).assign(**{"Class1.1": np.nan}), "'Class1.1', row 1 is blank"),
         (lambda t: (t * 2.5).round().assign(total_classifications=40), "percentages"),
         (lambda t: t * 2.5, "percentages"),
+        (lambda t: (t * 2.5).round(), "percentages"),
+        (lambda t: pd.concat([in_campaign(t, "dr8"), in_campaign(t, "dr12")], axis=1), "several campaigns"),
         (lambda t: t.add_prefix("q"), "no column holds votes"),
     ],
 )
@@ -137,7 +143,20 @@ def test_the_published_layouts(real_data):
     assert challenge.counts.loc["100008", "rounded_in-between"] == pytest.approx(40 * 0.181684, abs=0.01)
 
 
-@pytest.mark.parametrize("total", [{}, {"total_classifications": 100}])
+@pytest.mark.parametrize("total", [{"smooth-or-featured_total-votes": 100}, {"total_classifications": 100}])
 def test_a_hundred_volunteers_are_not_taken_for_percentages(source, total):
     true = volunteers(GZD5, source.table.index, people=100)
     np.testing.assert_equal(read_votes(source, true.assign(**total)).counts.to_numpy(), true.to_numpy())
+
+
+@pytest.mark.parametrize("fractions", [False, True])
+def test_a_campaign_with_answers_of_its_own(source, fractions):
+    bar = Question("bar", ("yes", "no"), ("disk-edge-on_no",))
+    shape = Question("bulge-shape", ("round", "boxy", "no-bulge"), ("disk-edge-on_yes",))
+    tree = Schema((*GZD5.questions[:2], bar, shape))
+    table = true = volunteers(tree, source.table.index)
+    if fractions:
+        table = (true / tree.spread(tree.totals(true.to_numpy()))).add_suffix("_fraction")
+    votes = read_votes(source, in_campaign(table, "gz2").assign(classifiers=40))
+    assert votes.schema == tree
+    np.testing.assert_allclose(votes.counts, true)
