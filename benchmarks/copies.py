@@ -1,6 +1,6 @@
 """Measure the pixel matcher: `python benchmarks/copies.py DATA [--among SOURCE]`.
 
-DATA holds the public sets named in `SETS`. See docs/matching.md for the method.
+DATA holds the public sets named in `SETS` and `GENERATOR_SETS`. See docs/matching.md for the method.
 """
 
 import argparse
@@ -20,6 +20,13 @@ from fusion.data.simulate import CLASSES, simulate_galaxy
 from fusion.data.sources import open_source
 
 SETS = ("galaxy10-1000", "gz2-folders-1250", "gz2-fractions-5000", "gz2-tree-1000")
+GENERATOR_SETS = ("galaxy10-1000", "gz-rings-470", "gz2-tree-1000", "gz2-fractions-5000")
+GENERATOR_SETTINGS = {
+    "no shift": (0, 0.2, 0),
+    "shift 10%": (0.1, 0.2, 0),
+    "shift 20%": (0.2, 0.2, 0),
+    "shift 20%, shear 20°, brightness 30%": (0.2, 20, 0.3),
+}
 
 
 def disguise(rgb: ByteArray, rng: np.random.Generator) -> ByteArray:
@@ -40,6 +47,29 @@ def disguise(rgb: ByteArray, rng: np.random.Generator) -> ByteArray:
     image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rng.random() < 0.2 else cv2.COLOR_RGB2BGR)
     _, jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(50, 96))])
     return cv2.cvtColor(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), cv2.COLOR_BGR2RGB)
+
+
+def generate(rgb: ByteArray, rng: np.random.Generator, shift: float, shear: float, light: float) -> ByteArray:
+    """Return a copy as Keras's ImageDataGenerator makes them, often resized and saved as JPEG.
+
+    `shift` is the largest on each axis, as a fraction of the side. `shear` is in degrees, and `light` is the largest
+    relative change of brightness. Edges are repeated in two copies of three, and else black or reflected.
+    """
+    side = len(rgb)
+    angle, slant = np.radians([rng.uniform(0, 360), rng.uniform(-shear, shear)])
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    linear = rotation @ [[1, -np.sin(slant)], [0, np.cos(slant)]] @ np.diag(rng.uniform(0.8, 1.2, 2))
+    middle = np.full(2, (side - 1) / 2)
+    matrix = np.column_stack([linear, middle - linear @ middle + rotation @ rng.uniform(-shift, shift, 2) * side])
+    fill = int(rng.choice([cv2.BORDER_REPLICATE] * 4 + [cv2.BORDER_CONSTANT, cv2.BORDER_REFLECT]))
+    flags = int(rng.choice([cv2.INTER_NEAREST, cv2.INTER_LINEAR])) | cv2.WARP_INVERSE_MAP
+    image = cv2.warpAffine(rgb, matrix, (side, side), flags=flags, borderMode=fill)
+    image = image[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
+    image = cv2.convertScaleAbs(image, alpha=rng.uniform(1 - light, 1 + light))
+    size = int(rng.choice([side, 224, 128]))
+    image = cv2.resize(image, (size, size), interpolation=int(rng.choice([cv2.INTER_AREA, cv2.INTER_LINEAR])))
+    _, jpeg = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(70, 96))])
+    return cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)
 
 
 def simulated(number: int) -> ByteArray:
@@ -105,14 +135,31 @@ def accuracy(data: Path, seed: int, among: Path | None) -> None:
         search("all four", names, [pair for name in SETS for pair in planted[name]], crowd)
 
 
+def generator_accuracy(data: Path, seed: int) -> None:
+    """Search each image with one generated copy, and then two copies without their original."""
+    for name in GENERATOR_SETS:
+        files = image_files(data / name)[:1000]
+        images, ids = [read_picture(file) for file in files], [file.stem for file in files]
+        originals = [fingerprint(rgb) for rgb in images]
+        for label, settings in GENERATOR_SETTINGS.items():
+            rng = np.random.default_rng(seed)
+            one, other = ([fingerprint(generate(rgb, rng, *settings)) for rgb in images] for _ in range(2))
+            search(f"{name}, {label}, with originals", ids, list(zip(originals, one, strict=True)))
+            search(f"{name}, {label}, copies only", ids, list(zip(one, other, strict=True)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seed", type=int, default=7, help="of the planted copies")
     parser.add_argument("--among", type=Path, help="a source whose images crowd one more search")
+    parser.add_argument("--only", choices=["rigid", "generator"], help="one kind of copy")
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
-    accuracy(arguments.data, arguments.seed, arguments.among)
+    if arguments.only != "generator":
+        accuracy(arguments.data, arguments.seed, arguments.among)
+    if arguments.only != "rigid":
+        generator_accuracy(arguments.data, arguments.seed)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Find images of one galaxy by their pixels, also after a flip, rotation, shift, zoom or recompression.
+"""Find images of one galaxy by their pixels, also after a flip, rotation, shift, zoom, stretch or recompression.
 
 Each image is compared with only a few others: those nearest by a descriptor that ignores the pose. A cheap
 correlation then gives the pose of a candidate, and the pairs that pass are aligned and verified.
@@ -6,37 +6,37 @@ correlation then gives the pose of a candidate, and the pairs that pass are alig
 
 import cmath
 import math
-from collections.abc import Sequence
-from itertools import combinations, product
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import batched, combinations, product
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
 
 from fusion.data import copies_describe as describe
 from fusion.data.arrays import IntArray
 from fusion.data.cluster import run_here
-from fusion.data.copies_align import Pose, best_turns, compare
-from fusion.data.copies_search import Indices, Neighbours, quantised
+from fusion.data.copies_align import Pose, compare
+from fusion.data.copies_anchor import Anchor, Layout, layout, restretched
+from fusion.data.copies_search import Indices
+from fusion.data.copies_views import Candidate, Described, Views, described
 from fusion.data.fingerprint import SIDE, Record, digest, is_blank, thumbnail
 
 __all__ = ["Copy", "find_copies", "through_equals"]
 
 _CANDIDATES = 6
-_MIN_SIMILARITY = 0.12
-_MIN_PEAK = 0.33
 # Agreement may be faint over the whole field, or close over a few sources, but never confined to one or two.
 _CHANCE_SPREAD = 2.5
 _MIN_EVIDENCE = 1.9
-_MAX_SHIFT = 0.1  # of the side; cutouts further apart are centred on neighbours, not on one galaxy
-_MAX_SHIFT_IF_CENTRED = 0.05  # when both have a source of their own in the middle, as a merger's two members do
-_CENTRED = 1.5  # thumbnail pixels
+_SAME_PLACE = 0.05  # of the side; galaxies further apart are two, as a merger's members are
+_NEIGHBOUR_SHIFT = 0.1  # of the side; from here on even a faint source in the centre can be another galaxy
+_STRETCHED = 1.04  # ratio of the axes
+_FREE_SECOND_LOOKS = 8
 _SMALL_GROUP = 8
 _BATCH = 64
 _PER_TASK = 512
 _FEWEST_TO_SHARE = 8000  # images; fewer are described sooner than other processes could start
-_WAVE_LEVELS = 127 * describe.HARMONICS**0.5  # so that the largest possible part of a harmonic fits a byte
 
 
 class Copy(NamedTuple):
@@ -44,7 +44,8 @@ class Copy(NamedTuple):
 
     `exact` means equal pixels. `score` is the correlation of their fine detail once aligned, at most 1. To lay the
     first over the second: mirror it left to right if `flip`, rotate it anticlockwise by `angle` degrees, and magnify
-    it by `scale` relative to the frame. Their centres are then `shift` apart, as a fraction of the wider field.
+    it by `scale` relative to the frame. Their centres are then `shift` apart, as a fraction of the wider field. For a
+    stretched or sheared copy, `angle` and `scale` are those that come closest.
     """
 
     first: int
@@ -124,8 +125,9 @@ def _copy(first: int, second: int, score: float, pose: Pose) -> Copy:
     return Copy(first, second, False, min(score, 1.0), angle, pose.flip, abs(pose.turn), _shift(pose))
 
 
-def _shift(pose: Pose) -> float:
-    return abs(pose.apply(describe.CENTRE) - describe.CENTRE) / (SIDE * max(abs(pose.turn), 1))
+def _shift(pose: Pose, ours: complex = describe.CENTRE, theirs: complex = describe.CENTRE) -> float:
+    """Return the distance between a point of each image, as a fraction of the wider field."""
+    return abs(pose.apply(ours) - theirs) / (SIDE * max(abs(pose.turn), 1))
 
 
 class _Match(NamedTuple):
@@ -135,48 +137,43 @@ class _Match(NamedTuple):
     pose: Pose
 
 
-def _describe(records: list[Record]) -> tuple[list[list[complex]], NDArray[np.int8], NDArray[np.int8]]:
-    """Return each image's anchors, and for each anchor its harmonics and its descriptor, both cut down to bytes."""
-    anchors, waves, vectors = [], [], []
-    for start in range(0, len(records), _BATCH):
-        maps = []
-        for grey in map(thumbnail, records[start : start + _BATCH]):
-            anchors.append(describe.anchors(grey))
-            detail = describe.detail(grey, describe.footprint(grey))
-            maps += [describe.log_polar(detail, point) for point in anchors[-1]]
-        harmonics = describe.harmonics(np.stack(maps))
-        waves.append(np.rint(harmonics.view(np.float32) * _WAVE_LEVELS).astype(np.int8))
-        vectors.append(quantised(describe.descriptors(harmonics)))
-    return anchors, np.concatenate(waves), np.concatenate(vectors)
+def _describe(task: tuple[int, list[Record]]) -> list[tuple[list[Layout], Described, Described]]:
+    """Return, a batch at a time, the layouts of images numbered from a start, and their circular and fitted views."""
+    batches = []
+    for batch in batched(enumerate(task[1], task[0]), _BATCH, strict=False):
+        layouts, circular, fitted = [], [], []
+        for image, record in batch:
+            grey = thumbnail(record)
+            inside = describe.footprint(grey)
+            detail = describe.detail(grey, inside)
+            layouts.append(layout(grey, inside))
+            circular.append((image, detail, layouts[-1].circular))
+            fitted.append((image, detail, layouts[-1].fitted))
+        batches.append((layouts, described(circular), described(fitted)))
+    return batches
 
 
 class _Search:
-    """A search among distinct images, or between those before `boundary` and the rest.
-
-    An image has a *view* for each point that could be its galaxy's centre. Views are stored in image order.
-    """
+    """A search among distinct images, or between those before `boundary` and the rest."""
 
     def __init__(self, records: list[Record], boundary: int | None) -> None:
         self.records = records
-        self.boundary = boundary
         self.groups = DisjointSet(range(len(records)))
-        self.matches: dict[tuple[int, int], _Match] = {}
-        self.tried = np.empty(0, np.int64)
+        self.poses: dict[int, dict[int, Pose]] = defaultdict(dict)
+        self.matches: list[_Match] = []
+        self.refused: set[tuple[int, int]] = set()
+        self.layouts: list[Layout] = []
+        self.circular, self.fitted = Views(boundary), Views(boundary)
 
-        # These two are the largest arrays, and a bytearray grows without being copied.
-        anchors, waves, vectors = [], bytearray(), bytearray()
-        tasks = [records[start : start + _PER_TASK] for start in range(0, len(records), _PER_TASK)]
+        tasks = [(start, records[start : start + _PER_TASK]) for start in range(0, len(records), _PER_TASK)]
         workers = 1 if len(records) < _FEWEST_TO_SHARE else None
-        for described in run_here(_describe, tasks, workers=workers, prefer="processes", ordered=True):
-            anchors += described[0]
-            waves += described[1].data
-            vectors += described[2].data
-        self.waves = np.frombuffer(waves, np.int8).reshape(-1, describe.RINGS, 2 * describe.HARMONICS)
-        self.neighbours = Neighbours(np.frombuffer(vectors, np.int8).reshape(-1, describe.DESCRIPTOR_LENGTH))
-        # The frame's exact centre is listed as a last resort, whether or not a source lies there.
-        self.centred = [any(0 < abs(point - describe.CENTRE) < _CENTRED for point in points) for points in anchors]
-        self.anchor = [point for points in anchors for point in points]
-        self.image = np.repeat(np.arange(len(records)), [len(points) for points in anchors])
+        for batches in run_here(_describe, tasks, workers=workers, prefer="processes", ordered=True):
+            for layouts, circular, fitted in batches:
+                self.layouts += layouts
+                self.circular.add(circular, sought=True)
+                self.fitted.add(fitted, sought=True)
+        # Where an image's own galaxy lies: in its centre, or where a centred copy puts it.
+        self.galaxy = {image: describe.CENTRE for image, each in enumerate(self.layouts) if each.centred}
 
     def run(self) -> list[_Match]:
         """Return the verified pairs.
@@ -184,51 +181,87 @@ class _Search:
         Close copies can fill each other's lists of candidates and hide a more distant one. So groups that have grown
         are searched again, passing over their own members, until none grows.
         """
-        group = self.image
-        active = np.arange(len(self.image))
-        while active.size:
+        group = np.arange(len(self.records))
+        active = np.ones(len(group), bool)
+        while active.any():
             before = np.bincount(group)[group]
-            self._verify(self._untried(active, group))
-            group = np.array([self.groups[image] for image in range(len(self.records))])[self.image]
-            active = np.flatnonzero(np.bincount(group)[group] > np.maximum(before, _CANDIDATES))
-        return list(self.matches.values())
+            self._verify(
+                candidate
+                for views in (self.circular, self.fitted)
+                for candidate in views.candidates(np.flatnonzero(active[views.images]), group, _CANDIDATES)
+            )
+            group = self._group_numbers()
+            active = np.bincount(group)[group] > np.maximum(before, 2)
+        self._look_again(group)
+        return self.matches
 
-    def _untried(self, active: Indices, group: Indices) -> Indices:
-        """Return new pairs of views, a row each, that join an active view to its nearest in other groups."""
-        count = len(self.image)
-        if self.boundary is None:
-            sides = [(active, slice(0, count))]
-        else:
-            cut = int(np.searchsorted(self.image, self.boundary))
-            sides = [(active[active < cut], slice(cut, count)), (active[active >= cut], slice(0, cut))]
-        pairs = np.concatenate([self.neighbours.nearest(*side, group, _CANDIDATES, _MIN_SIMILARITY) for side in sides])
-        new = np.setdiff1d(pairs.min(axis=1) * count + pairs.max(axis=1), self.tried)
-        self.tried = np.concatenate([self.tried, new])
-        return np.column_stack(np.divmod(np.sort(new), count))
+    def _group_numbers(self) -> Indices:
+        return np.array([self.groups[image] for image in range(len(self.records))], np.intp)
 
-    def _promising(self, pairs: Indices) -> list[tuple[float, int, int, complex, bool]]:
-        promising = []
-        for start in range(0, len(pairs), _BATCH):
-            batch = pairs[start : start + _BATCH]
-            peaks, turns, flips = best_turns(*(self.waves[batch.T] / np.float32(_WAVE_LEVELS)).view(np.complex64))
-            for k in np.flatnonzero(peaks > _MIN_PEAK):
-                a, b = batch[k].tolist()
-                promising.append((float(peaks[k]), a, b, complex(turns[k]), bool(flips[k])))
-        return promising
+    def _look_again(self, group: Indices) -> None:
+        """Try many stretches of the images that are still alone, whose shape a neighbour or a glare may have misled.
 
-    def _verify(self, pairs: Indices) -> None:
-        tasks = [pairs[start : start + _PER_TASK] for start in range(0, len(pairs), _PER_TASK)]
-        promising = [entry for found in run_here(self._promising, tasks, ordered=True) for entry in found]
-        for _, a, b, turn, flip in sorted(promising, key=lambda entry: -entry[0]):
-            i, j = int(self.image[a]), int(self.image[b])
-            if (i, j) in self.matches or (self.groups.connected(i, j) and self.groups.subset_size(i) > _SMALL_GROUP):
+        That is dear, so it is done for no more images than there are stretched copies found: for all that are alone,
+        or else for those that are off centre.
+        """
+        most = _FREE_SECOND_LOOKS + sum(match.pose.stretch > _STRETCHED for match in self.matches)
+        alone = np.flatnonzero(np.bincount(group)[group] == 1).tolist()
+        if len(alone) > most:
+            alone = [image for image in alone if not self.layouts[image].centred]
+        if not 0 < len(alone) <= most:
+            return
+        for image in alone:
+            grey, found = thumbnail(self.records[image]), self.layouts[image]
+            detail = describe.detail(grey, describe.footprint(grey))
+            circular = [each for point, _ in found.fitted[:2] for each in restretched(Anchor(point), 3)]
+            fitted = [each for anchor in found.fitted[:2] for each in restretched(anchor, 1)]
+            self.circular.add(described([(image, detail, circular)]), sought=False)
+            self.fitted.add(described([(image, detail, fitted)]), sought=False)
+        self._verify(
+            candidate
+            for views in (self.circular, self.fitted)
+            for candidate in views.candidates(np.arange(views.targets, len(views.images)), group, most=2)
+        )
+
+    def _verify(self, candidates: Iterable[Candidate]) -> None:
+        # Small shifts go first, so that a copy of one of two neighbours joins the one that it is nearer to.
+        ordered = sorted(candidates, key=lambda each: (_shift(each.guess) // _SAME_PLACE, -each.peak))
+        for _, i, j, guess in ordered:
+            if j in self.poses[i] or (i, j) in self.refused:
+                continue
+            if self.groups.connected(i, j) and self.groups.subset_size(i) > _SMALL_GROUP:
                 continue
             if digest(self.records[i]) == digest(self.records[j]):
                 self.groups.merge(i, j)
                 continue
-            guess = Pose(self.anchor[a], self.anchor[b], turn, flip)
             correlation, spread, pose = compare(thumbnail(self.records[i]), thumbnail(self.records[j]), guess)
-            max_shift = _MAX_SHIFT_IF_CENTRED if self.centred[i] and self.centred[j] else _MAX_SHIFT
-            if correlation * max(spread - _CHANCE_SPREAD, 0) > _MIN_EVIDENCE and _shift(pose) < max_shift:
-                self.matches[i, j] = _Match(i, j, correlation, pose)
-                self.groups.merge(i, j)
+            if correlation * max(spread - _CHANCE_SPREAD, 0) <= _MIN_EVIDENCE:
+                continue
+            if self._are_neighbours(i, j, pose):
+                self.refused.add((i, j))
+            else:
+                self._join(_Match(i, j, correlation, pose))
+
+    def _are_neighbours(self, i: int, j: int, pose: Pose) -> bool:
+        """Tell whether two images of one field are of different galaxies in it."""
+        if i in self.galaxy and j in self.galaxy:
+            return _shift(pose, self.galaxy[i], self.galaxy[j]) > _SAME_PLACE
+        if pose.stretch > _STRETCHED or _shift(pose) < _NEIGHBOUR_SHIFT:
+            return False
+        if not pose.flip and abs(cmath.phase(pose.turn)) < math.radians(2):
+            # Without fill these are two cutouts of one survey, whose targets may be too faint or blended to be seen.
+            return not any(describe.is_padded(thumbnail(self.records[image])) for image in (i, j))
+        return self.layouts[i].occupied and self.layouts[j].occupied
+
+    def _join(self, match: _Match) -> None:
+        """Record a pair, and pass on where the galaxy lies, so that no shifted copy can join two neighbours."""
+        i, j, _, pose = match
+        self.matches.append(match)
+        self.groups.merge(i, j)
+        self.poses[i][j], self.poses[j][i] = pose, pose.inverse()
+        known = [image for image in (i, j) if image in self.galaxy]
+        for image in known:
+            for other, onto in self.poses[image].items():
+                if other not in self.galaxy:
+                    self.galaxy[other] = onto.apply(self.galaxy[image])
+                    known.append(other)

@@ -26,16 +26,14 @@ DESCRIPTOR_LENGTH = HARMONICS * (2 * _RADIAL_WAVES + 1)
 _FINE, _COARSE, _LOCAL = 0.9, 2.2, 2.5  # Gaussian widths, in thumbnail pixels
 _FAINTEST_DETAIL = 1.5  # grey levels; what is fainter counts for less, since a poor copy loses it
 BLACK = 0.5  # grey levels above the darkest pixel
-_ANCHOR_REACH = 11
 
 _RADII = (_MIDDLE - 1.5) * np.exp(STEP * np.arange(1 - RINGS, 1))
 _RING_POINTS = (_RADII[:, None] * np.exp(1j * STEP * np.arange(ANGLES))).astype(np.complex64)
 # A zoom moves rings off either end of the map, so the ends count for less.
 _RING_WEIGHTS = (np.interp(np.arange(RINGS), [-1, 3, RINGS - 8, RINGS], [0, 1, 1, 0]) * _RADII**0.3).astype(np.float32)
-_DISTANCE = np.hypot(*(np.mgrid[:SIDE, :SIDE] - _MIDDLE))
-_INNER = np.flatnonzero(_DISTANCE < 0.31 * SIDE)
-_NEAR_MIDDLE = np.flatnonzero(_DISTANCE < _ANCHOR_REACH)
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
+DISTANCE = np.hypot(*(np.mgrid[:SIDE, :SIDE] - _MIDDLE))
+_INNER = np.flatnonzero(DISTANCE < 0.31 * SIDE)
+NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 def footprint(grey: Floats) -> Floats:
@@ -53,8 +51,14 @@ def footprint(grey: Floats) -> Floats:
         inside = _hull(lit)
         # A hull with much darkness in it is drawn around stars on a flat sky, not around the sky.
         if np.count_nonzero(lit) > 0.85 * inside.sum():
-            return np.asarray(cv2.erode(inside, _NEIGHBOURS))
+            return np.asarray(cv2.erode(inside, NEIGHBOURS))
     return np.ones_like(grey)
+
+
+def is_padded(grey: Floats) -> bool:
+    """Tell whether a shift without rotation has left a side of the image black, or filled it by repeating an edge."""
+    sides = grey, grey[::-1], grey.T, grey.T[::-1]
+    return any(np.abs(side[0] - side[3]).mean() <= 0.3 * np.abs(side[0, 3:] - side[0, :-3]).mean() for side in sides)
 
 
 def detail(grey: Floats, inside: Floats) -> Floats:
@@ -63,27 +67,26 @@ def detail(grey: Floats, inside: Floats) -> Floats:
     That gives a faint star as much say as the galaxy's core, and sky noise some, whatever the contrast.
     """
     seen = grey * inside
-    fine, coarse = (_blur(seen, sigma) / (_blur(inside, sigma) + 1e-6) for sigma in (_FINE, _COARSE))
+    fine, coarse = (blur(seen, sigma) / (blur(inside, sigma) + 1e-6) for sigma in (_FINE, _COARSE))
     return level((fine - coarse) * inside, _FAINTEST_DETAIL)
 
 
 def level(image: Floats, faintest: float) -> Floats:
     """Return `image` divided by its local amplitude, without raising what is below `faintest` to the same level."""
-    return image / np.sqrt(_blur(image * image, _LOCAL) + faintest**2)
+    return image / np.sqrt(blur(image * image, _LOCAL) + faintest**2)
 
 
-def anchors(grey: Floats) -> list[complex]:
-    """Return the points x + iy that could be the galaxy's centre: one for most, more for a merger or a flat core."""
-    found: list[complex] = []
-    for point in _peaks(_blur(grey, 1.1), 3) + _peaks(_blur(grey, 3.0), 1):
-        if all(abs(point - other) > 0.5 for other in found):
-            found.append(point)
-    return found if len(found) == 1 else [*found, CENTRE]
+def ring_shape(stretch: complex) -> tuple[complex, complex]:
+    """Return a and b of the map z → a · z + b · z̄ that keeps areas and has b / a equal to `stretch`."""
+    direct = (1 - abs(stretch) ** 2) ** -0.5
+    return direct, direct * stretch
 
 
-def log_polar(image: Floats, anchor: complex) -> Floats:
-    """Return `image` on `RINGS` circles about `anchor`, at `ANGLES` angles."""
-    x, y = _RING_POINTS.real + anchor.real, _RING_POINTS.imag + anchor.imag
+def log_polar(image: Floats, centre: complex, stretch: complex) -> Floats:
+    """Return `image` on `RINGS` rings about `centre`, at `ANGLES` angles. The rings are circles under `ring_shape`."""
+    direct, mirrored = ring_shape(stretch)
+    points = direct * _RING_POINTS + mirrored * _RING_POINTS.conj()
+    x, y = points.real + centre.real, points.imag + centre.imag
     return np.asarray(cv2.remap(image, x, y, cv2.INTER_LINEAR))
 
 
@@ -111,7 +114,7 @@ def descriptors(waves: NDArray[np.complex64]) -> Floats:
     return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-6)
 
 
-def _blur(image: Floats, sigma: float) -> Floats:
+def blur(image: Floats, sigma: float) -> Floats:
     size = 2 * round(2.5 * sigma) + 1
     return np.asarray(cv2.GaussianBlur(image, (size, size), sigma))
 
@@ -125,23 +128,3 @@ def _hull(lit: NDArray[np.bool_]) -> Floats:
     inside = np.zeros(lit.shape, np.float32)
     cv2.fillConvexPoly(inside, cv2.convexHull(np.concatenate(outlines)), (1,))
     return inside
-
-
-def _peaks(smooth: Floats, most: int) -> list[complex]:
-    """Return the brightest local maxima near the middle, to a fraction of a pixel."""
-    values = smooth.take(_NEAR_MIDDLE)
-    height = values - values.min()
-    is_peak = (values == cv2.dilate(smooth, _NEIGHBOURS).take(_NEAR_MIDDLE)) & (height > 0)
-    places, height = _NEAR_MIDDLE[is_peak], height[is_peak]
-    points = []
-    for k in np.argsort(-height, kind="stable")[:most]:
-        if height[k] >= 0.5 * height.max():
-            y, x = divmod(int(places[k]), SIDE)
-            points.append(complex(x + _vertex(smooth[y, x - 1 : x + 2]), y + _vertex(smooth[y - 1 : y + 2, x])))
-    return points
-
-
-def _vertex(samples: Floats) -> float:
-    before, peak, after = samples.tolist()
-    curvature = before - 2 * peak + after
-    return (before - after) / (2 * curvature) if curvature < 0 else 0.0

@@ -29,6 +29,17 @@ def moved_at_random(rgb, rng):
     return moved(rgb, angle, zoom, shift, rng.random() < 0.5, int(rng.integers(50, 95)))
 
 
+def generated(rgb, rng):
+    """A copy as Keras's generator makes them, with a shift of 20%, zoom of 20% on each axis and shear of 15°."""
+    side, angle, slant = len(rgb), rng.uniform(0, 2 * np.pi), np.radians(rng.uniform(-15, 15))
+    rotation = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    linear = rotation @ [[1, -np.sin(slant)], [0, np.cos(slant)]] @ np.diag(rng.uniform(0.8, 1.2, 2))
+    offset = (side - 1) / 2 * (1 - linear.sum(axis=1)) + rotation @ rng.uniform(-0.2, 0.2, 2) * side
+    matrix = np.column_stack([linear, offset])
+    image = cv2.warpAffine(rgb, matrix, (side, side), flags=cv2.WARP_INVERSE_MAP, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.convertScaleAbs(image[:, :: rng.choice([1, -1])], alpha=rng.uniform(0.7, 1.3))
+
+
 def prints(images):
     return [fingerprint(image) for image in images]
 
@@ -87,17 +98,42 @@ def test_the_same_padding_does_not_make_galaxies_match():
     assert pairs([moved(galaxy(seed), 30, 0.75, (5, 3)) for seed in range(60)]) == []
 
 
-def test_a_cutout_centred_on_a_neighbour_is_not_a_copy():
+def with_sources(field, *sources):
+    rows, columns = np.mgrid[: len(field), : len(field)] - (len(field) - 1) / 2
+    light = sum(height * np.exp(-(rows**2 + (columns - x) ** 2) / 40) for x, height in sources)
+    return cv2.add(field, np.repeat(light[..., None], 3, axis=2).astype(np.uint8))
+
+
+def test_upright_cutouts_over_a_tenth_of_the_field_apart_are_not_copies():
     field = galaxy(0, "elliptical", 320)
     assert pairs([field[32:288, 24:280], field[32:288, 40:296]]) == [(0, 1)]
     assert pairs([field[32:288, 14:270], field[32:288, 50:306]]) == []
 
 
+@pytest.mark.parametrize("height", [25, 150])
+@pytest.mark.parametrize("turns", [0, 1])
+def test_a_cutout_centred_on_a_neighbour_is_not_a_copy(height, turns):
+    field = with_sources(galaxy(0, "sky", 320), (-25, 200), (25, height))
+    on_one, on_the_other = field[32:288, 7:263], field[32:288, 57:313]
+    assert pairs([on_one], [np.rot90(on_the_other, turns)]) == []
+
+
+@pytest.mark.parametrize("border", [cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE])
+def test_a_copy_that_was_only_shifted_is_told_from_a_neighbour_by_its_fill(border):
+    originals = [galaxy(seed) for seed in range(4)]
+    assert pairs(originals, [moved(image, shift=(24, -16), border=border) for image in originals]) == [
+        (i, i) for i in range(4)
+    ]
+
+
+def test_a_shifted_copy_does_not_join_two_neighbours():
+    field = with_sources(galaxy(0, "sky", 320), (-25, 150), (25, 150))
+    on_one, on_the_other = field[32:288, 7:263], field[32:288, 57:313]
+    assert groups([on_one, on_the_other, moved(on_the_other, 30, shift=(5, 12))]) == [[0], [1, 2]]
+
+
 def test_cutouts_centred_on_the_two_members_of_a_close_pair_are_not_copies():
-    field = galaxy(0, "sky", 320)
-    rows, columns = np.mgrid[:320, :320] - 159.5
-    light = sum(150 * np.exp(-(rows**2 + (columns - x) ** 2) / 40) for x in (-10, 10))
-    field = cv2.add(field, np.repeat(light[..., None], 3, axis=2).astype(np.uint8))
+    field = with_sources(galaxy(0, "sky", 320), (-10, 150), (10, 150))
     on_one, on_the_other, shifted = field[32:288, 22:278], field[32:288, 42:298], field[32:288, 2:258]
     assert pairs([on_one], [on_the_other, shifted]) == [(0, 1)]
 
@@ -147,6 +183,19 @@ def test_fifty_augmented_copies_form_one_group():
     assert pairs([galaxy(1), original], images) == [(1, j) for j in range(50)]
 
 
+@pytest.mark.parametrize("with_originals", [True, False])
+def test_stretched_and_shifted_copies_are_grouped_by_galaxy(with_originals):
+    rng, images = np.random.default_rng(0), []
+    for original in map(galaxy, range(12)):
+        images += [original if with_originals else generated(original, rng)]
+        images += [generated(original, rng) for _ in range(3)]
+    assert groups(images) == np.arange(48).reshape(12, 4).tolist()
+
+
+def test_the_same_streaks_do_not_make_galaxies_match():
+    assert pairs([moved(galaxy(seed), 30, 0.8, (25, 20), border=cv2.BORDER_REPLICATE) for seed in range(60)]) == []
+
+
 def test_close_copies_do_not_hide_distant_ones():
     original = galaxy(3)
     images = [moved(original, 40 * zoom, zoom, quality=quality) for zoom in (0.8, 1.3) for quality in range(80, 95)]
@@ -161,9 +210,10 @@ def test_pairs_grow_linearly_with_identical_images():
 
 
 @pytest.mark.parametrize("folder", ["galaxy10-1000", "gz2-tree-1000"])
-def test_copies_planted_among_real_galaxies_are_found(real_data, folder):
+@pytest.mark.parametrize(("copy", "fewest"), [(moved_at_random, 98), (generated, 97)])
+def test_copies_planted_among_real_galaxies_are_found(real_data, folder, copy, fewest):
     rng = np.random.default_rng(0)
     originals = [read_picture(path) for path in sorted((real_data / folder).rglob("*.jpg"))[::10]]
-    found = pairs([*originals, *(moved_at_random(image, rng) for image in originals)])
+    found = pairs([*originals, *(copy(image, rng) for image in originals)])
     assert set(found) <= {(i, i + 100) for i in range(100)}
-    assert len(found) >= 98
+    assert len(found) >= fewest
