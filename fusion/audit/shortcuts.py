@@ -83,8 +83,9 @@ def _binned(values: pd.Series) -> pd.Series:
 
 def _tested(sample: Sample) -> pd.DataFrame:
     """Return one labelled row of each galaxy, or of too many galaxies an equal draw from each class."""
-    labelled = (sample.roster["label"] != "").to_numpy()
-    roster = sample.roster[labelled][~sample.groups[labelled].duplicated().to_numpy()]
+    # In order of id, so that the order of a catalogue's rows changes nothing.
+    groups = sample.groups[sample.roster["label"] != ""].sort_index()
+    roster = sample.roster.loc[groups.drop_duplicates().index]
     if len(roster) <= MOST_GALAXIES:
         return roster
     return roster.sample(frac=1, random_state=0).groupby("label").head(MOST_GALAXIES // roster["label"].nunique())

@@ -13,10 +13,10 @@ def write_ablation_section(folder: Workdir, result: Mapping[str, Any]) -> None:
     rows = [
         (
             name,
-            page.stacked(scores, "balanced_accuracy"),
+            page.with_chance(scores, "balanced_accuracy"),
             page.stacked(scores, "gain", "+"),
             (page.number(scores["nll"]), *page.chance(scores, "nll")),
-            *(page.stacked(scores, group) for group in groups),
+            *(page.with_chance(scores, group) for group in groups),
         )
         for name, scores in variants.items()
     ]

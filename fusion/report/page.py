@@ -116,9 +116,14 @@ def chance(scores: Mapping[str, Any], name: str) -> tuple[str, ...]:
     return (f"chance {number(scores[f'{name}_chance'])}",) if f"{name}_chance" in scores else ()
 
 
-def stacked(scores: Mapping[str, Any], name: str, sign: str = "") -> tuple[str, ...]:
-    """Return a score, its interval and any chance level, to stand one above the other."""
-    return number(scores[name], sign), interval(scores, name, sign), *chance(scores, name)
+def stacked(scores: Mapping[str, Any], name: str, sign: str = "") -> tuple[str, str]:
+    """Return a score and its interval, to stand one above the other."""
+    return number(scores[name], sign), interval(scores, name, sign)
+
+
+def with_chance(scores: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    """Return a `stacked` score over any chance level."""
+    return *stacked(scores, name), *chance(scores, name)
 
 
 def with_interval(scores: Mapping[str, Any], name: str, sign: str = "") -> str:

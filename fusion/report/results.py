@@ -62,7 +62,7 @@ def _scores(
         ("Error AUROC", summary, "auroc_confidence"),
     )
     leakage = ("Leakage", metrics["leakage"], "checked before training")
-    yield page.tiles([*((title, *page.stacked(of, name)) for title, of, name in headlines), leakage])
+    yield page.tiles([*((title, *page.with_chance(of, name)) for title, of, name in headlines), leakage])
     if shortcuts := metrics["shortcuts"]:
         yield page.tiles(map(_shortcut_tile, shortcuts), "unverifiable")
     caption = "Counts, coloured by their share of each label."
@@ -70,7 +70,7 @@ def _scores(
     if exposure := metrics.get("by_exposure"):
         names = {"trained": "Trained the backbone", "selected": "Selected it", "unseen": "Unseen"}
         rows = [
-            (title, exposure[role]["galaxies"], page.stacked(exposure[role], "accuracy"))
+            (title, exposure[role]["galaxies"], page.with_chance(exposure[role], "accuracy"))
             for role, title in names.items()
             if role in exposure
         ]
@@ -87,7 +87,7 @@ def _by_group(title: str, groups: Mapping[str, Mapping[str, Any]]) -> page.Item:
         (
             name,
             scores["galaxies"],
-            *(page.stacked(scores, score) for score in SCORES),
+            *(page.with_chance(scores, score) for score in SCORES),
             (f"{scores['set_size']:.2f}", f"chance {scores['set_size_chance']:.2f}"),
         )
         for name, scores in groups.items()

@@ -85,7 +85,7 @@ class Outcomes:
 
     def summary(self, rows: IntArray, ranking: bool = False) -> dict[str, Any]:
         """Return each score on some rows, with its 95% interval and chance level; with ``ranking``, AUROCs too."""
-        statistics: dict[str, Callable[[IntArray], float]] = {
+        statistics: dict[str, Callable[[IntArray], Any]] = {
             "nll": lambda at: self.log_loss[at].mean(),
             "brier": lambda at: self.brier[at].mean(),
             "set_size": lambda at: self.set_size[at].mean(),
@@ -116,7 +116,7 @@ class Outcomes:
         chance = self._chance(rows, result["coverage"]) | {name: 0.5 for name in statistics if "auroc" in name}
         return result | {f"{name}_chance": float(value) for name, value in chance.items()}
 
-    def _chance(self, rows: IntArray, coverage: float) -> dict[str, float]:
+    def _chance(self, rows: IntArray, coverage: float) -> dict[str, Any]:
         """Return the scores of a model that knows only the classes' shares. Rows of one class get a blind guess."""
         shares, codes = np.bincount(self.codes) / len(self.codes), self.codes[rows]
         accuracy = chance_scores(codes)["accuracy_chance"] if np.ptp(codes) else 1 / np.count_nonzero(shares)

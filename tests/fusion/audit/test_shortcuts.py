@@ -80,6 +80,12 @@ def test_sky_and_noise_are_measured_away_from_the_galaxy_and_around_missing_pixe
     assert (measured["sky"], measured["noise"]) == (pytest.approx(1000, abs=0.5), pytest.approx(5, rel=0.08))
 
 
+def test_the_order_of_the_rows_changes_nothing(survey):
+    sample = sample_of(survey[0])
+    backwards = replace(sample, roster=sample.roster[::-1], groups=sample.groups[::-1])
+    assert try_shortcuts(sample, pd.DataFrame()) == try_shortcuts(backwards, pd.DataFrame()) != {}
+
+
 def test_a_rare_class_is_still_tested_among_many_galaxies(survey):
     small = sample_of(survey[0])
     roster = small.roster.sample(3 * MOST_GALAXIES, replace=True, random_state=0).reset_index(drop=True)
