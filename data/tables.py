@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from fusion.data.atomic import atomic_path
 from fusion.data.columns import RA_NAMES, SPREADSHEET_DIGITS, find_column
-from fusion.data.delimited import FORMULA, read_delimited
+from fusion.data.delimited import FORMULA, HEADINGS, read_delimited
 from fusion.data.errors import FusionError
 from fusion.data.limits import LONGEST_LINE, UNPACKING_ERRORS, check_content, check_table, check_unpacked
 from fusion.data.stores import write_parquet
@@ -202,6 +202,8 @@ def _read_workbook(path: Path) -> pd.DataFrame:
                 # Beside other filled cells, #1 is a value and no comment.
                 export = re.sub(r"(?m)^#[^\s,][^,\n]*(?=,+[^,\n])", r'"\g<0>"', export)
                 tables.append(read_delimited(io.StringIO(export), path))
+    # A sheet of notes may come first.
+    tables.sort(key=lambda table: not any(find_column(table, [name]) for name in HEADINGS))
     _require_one([table.columns for table in tables])
     return tables[0]
 
@@ -210,7 +212,7 @@ def _require_one(tables: list[Iterable[str]]) -> None:
     """Further tables with other columns describe the first, but one with its columns holds more galaxies."""
     names = [{str(name).lower() for name in table} for table in tables]
     if not names:
-        raise ValueError("it holds none.")
+        raise ValueError("it has no table with rows.")
     if any(2 * len(names[0] & other) > len(names[0]) for other in names[1:]):
         raise ValueError("it holds several tables with the same columns. Save the one you mean, or stack them.")
 

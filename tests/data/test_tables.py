@@ -352,7 +352,7 @@ def workbook(path, *sheets):
 
 def test_a_workbook_reads_as_its_sheet_of_galaxies(tmp_path):
     rows = [["My sample"], [], ["id", "label", "ra", "dec"], ["#7", "E", 10.5, -1.25], [], [12, None, 359.75, 45]]
-    table = read_table(workbook(tmp_path / "t.xlsx", rows, [["Notes"], ["Labelled in May"]]))
+    table = read_table(workbook(tmp_path / "t.xlsx", [["Notes"], ["Labelled in May"]], rows))
     assert table.to_numpy().tolist() == [["#7", "E", "10.5", "-1.25"], ["12", "", "359.75", "45"]]
     with pytest.raises(FusionError, match=r"two\.xlsx.*several tables"):
         read_table(workbook(tmp_path / "two.xlsx", rows, rows))
