@@ -21,7 +21,7 @@ SEEDS = (0, 1, 42)
 def probe_accuracy(embeddings, labels):
     """Return the balanced accuracy of the stock recipe's linear probe, at the best of three strengths."""
     folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=len(SEEDS), random_state=0)
-    probes = (make_pipeline(StandardScaler(), LogisticRegression(C=c, max_iter=500)) for c in (0.003, 0.01, 0.1))
+    probes = (make_pipeline(StandardScaler(), LogisticRegression(alpha=a, max_iter=500)) for a in (333, 100, 10))
     return max(cross_val_score(p, embeddings, labels, cv=folds, scoring="balanced_accuracy").mean() for p in probes)
 
 

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from fusion.data import sky
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.cache import open_cache
+from fusion.data.columns import SAME_GALAXY_ARCSEC
 from fusion.data.currency import result_key
 from fusion.data.errors import FusionError
 from fusion.data.fingerprint import FINGERPRINT_VERSION, Record, digest, fingerprint
@@ -26,8 +27,6 @@ from fusion.data.rendering import RENDERING, UNKNOWN, describe_rendering, render
 from fusion.data.shelf import Shelf
 from fusion.data.sources import Source
 
-# Two catalogues' centres for one galaxy differ by up to about twice the seeing.
-SAME_GALAXY_ARCSEC = 3.0
 MAX_ROWS_AT_ONE_POSITION = 2000
 
 

@@ -41,6 +41,7 @@ class Record(dict[str, Any]):
 
 def check_version(path: Path, metadata: Mapping[str, Any]) -> Record:
     """Return a store's metadata, unless this release did not write it and cannot read it."""
+    path = path.parent if path.name == ".zattrs" else path
     version = metadata.get("format_version")
     if not isinstance(version, int):
         raise FusionError(

@@ -65,7 +65,7 @@ def measure_morphometry(
     """Measure every galaxy of a source and write ``morphometry.parquet``. Only new or changed galaxies are computed."""
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
-        measured = measure_galaxies(opened.galaxies(), settings, folder.cache, workers)
+        measured = measure_galaxies(opened.galaxies(by_position=True), settings, folder.cache, workers)
         if len(measured.failures) == len(measured.table):
             first = next(iter(measured.failures.values()))
             raise FusionError(f"{opened.path}: no galaxy could be measured. The first: {first}.")

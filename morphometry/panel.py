@@ -43,7 +43,7 @@ def write_panels(
     paths = []
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
-        galaxies = {galaxy.id: galaxy for galaxy in opened.galaxies()}
+        galaxies = {galaxy.id: galaxy for galaxy in opened.galaxies(by_position=True)}
         if unknown := [name for name in ids if name not in galaxies]:
             raise FusionError(
                 f"{opened.path}: no galaxy has id {examples(unknown)}. Ids look like {examples(galaxies)}."

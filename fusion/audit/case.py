@@ -8,7 +8,7 @@ import pandas as pd
 from fusion.data import columns, layout, sky
 from fusion.data.errors import FusionError
 from fusion.data.folders import named_files
-from fusion.data.labels import LABEL_NAMES, read_labels
+from fusion.data.labels import label_column, read_labels
 from fusion.data.matching import SAME_GALAXY_ARCSEC, directions, load_roster
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
@@ -158,7 +158,7 @@ def _described(path: Path) -> pd.DataFrame:
     ra, dec = columns.positions(table)
     ids = columns.identifiers(table, columns.id_column(table))
     found = pd.DataFrame({"id": ids, "ra": ra, "dec": dec})
-    if label := columns.find_column(table, LABEL_NAMES):
+    if label := label_column(table):
         found["label"] = read_labels(table, label)
     if file := columns.find_column(table, FILE_NAMES):
         found["file"] = [str(each.resolve()) if each else "" for each in named_files(table, file, path.parent)]
