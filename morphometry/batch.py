@@ -90,6 +90,10 @@ def measure_galaxies(
 
     If the galaxies mix linear flux with pictures, those of the rarer kind fail: their values are not comparable.
     """
+    if settings.invert:
+        from fusion.morphometry.rendering import require_invertible
+
+        require_invertible(galaxies)
     task = Task(
         "Measuring morphometry",
         result_key("morphometry", asdict(settings)),

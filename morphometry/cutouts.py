@@ -14,8 +14,9 @@ from fusion.data.images import Cutout, read_cutout
 from fusion.morphometry.companions import Companions, noise_map, read_companions
 from fusion.morphometry.engine import analyse
 from fusion.morphometry.extended import measure_extended
-from fusion.morphometry.flags import Caution, UnmeasurableError
-from fusion.morphometry.inversion import invert_legacy, require_legacy_sky, saturated
+from fusion.morphometry.flags import Caution, Flag, UnmeasurableError
+from fusion.morphometry.inversion import invert_legacy, saturated
+from fusion.morphometry.rendering import picture_refusal, signs_of
 from fusion.morphometry.resampling import error_bars
 from fusion.morphometry.result import Morphometry
 from fusion.morphometry.scene import Scene, make_scene
@@ -60,7 +61,7 @@ def measure_cutout(
             result = replace(result, cautions=result.cautions | {Caution.SATURATED})
     if settings.resamples:
         result = replace(result, errors=error_bars(scene, result, settings.resamples, settings.seed))
-    if settings.extended:
+    if settings.extended and Flag.BLENDED not in result.flags.values():
         result = replace(result, extended=measure_extended(scene))
     return result
 
@@ -108,7 +109,8 @@ def _band(cutout: Cutout, settings: MorphometrySettings) -> tuple[FloatArray, Bo
         return image, ~np.isfinite(image) | padding(image)
     grey = cv2.transform(cutout.pixels.astype(np.float32), np.ones((1, 3))).astype(np.float32, copy=False) / 765
     if settings.invert:
-        require_legacy_sky(grey)
+        if refusal := picture_refusal(signs_of(cutout.pixels)):
+            raise GalaxyError(refusal)
         return invert_legacy(cutout.pixels, settings.band or "r"), padding(grey)
     if settings.band is not None:
         raise GalaxyError("a picture has no bands to choose from, unless it is in Legacy Survey colours: add --invert")

@@ -2,27 +2,38 @@
 
 The island of light is divided into the basins of its peaks. Two basins belong together when the pass between them is
 high compared with the neighbour's peak, as between clumps, across a dust lane or along a merger's bridge. A sharp peak
-that stands far above its surroundings is a star, and is cut out wherever it lies.
+that stands far above its surroundings is a star, and is cut out wherever it lies. Where the target's position
+is on a nucleus, a neighbour that rivals it in both peak and flux is never joined to it.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
-from fusion.morphometry.kernels import compiled
+from fusion.morphometry.blending import MAX_OFFSET_PX, OUTSHINING_RATIO, Point, Relief
+from fusion.morphometry.kernels import bounding_box, compiled
 
 # Heights are in units of the smoothed sky's noise.
 MIN_PROMINENCE = 5.0
 MIN_STAR_PROMINENCE = 20.0
 MIN_PASS_RATIO = 0.3
+MIN_RIVAL_RATIO = 0.75
+MAX_RIVAL_PASS_RATIO = 0.85
+MIN_COMPANION_RATIO = 0.25
+# Smoothing spreads a hot pixel over an effective area of 14 px², and any star over more.
+MIN_RIVAL_AREA_PX = 17.0
+STAR_RADIUS_PX = 5.5
 MAX_STAR_PASS_RATIO = 0.55
 MAX_SATURATED_SLOPE = 1.6
 SATURATED_WIDENING = 2.5
 MAX_STAR_HALF_WIDTH_PX = 3.0
 SOFTENING = 15.0
+# In a picture, flux grows by a factor of e over about this share of the range from black to white.
+PICTURE_E_FOLD = 0.22
 
 
 @dataclass(frozen=True)
@@ -30,32 +41,44 @@ class Rules:
     """What depends on the kind of pixels; the defaults suit linear flux.
 
     ``soften`` puts heights on a display-like scale. ``glare`` is the height above the target's peak, on that scale,
-    at which a neighbour is never part of it: here 20 times the brightness.
+    at which a neighbour is never part of it: here 20 times the brightness. Flux is taken to be
+    sinh(height / ``e_fold``).
     """
 
     soften: bool = True
     glare: float = SOFTENING * math.log(20)
-    star_radius_px: float = 5.5
+    enlargement: float = 1.0
+    e_fold: float = SOFTENING
 
     @classmethod
-    def for_picture(cls, size: int) -> Rules:
-        """Return the rules for a stretched image. Large pictures are usually enlargements, stars included."""
-        return cls(soften=False, glare=math.inf, star_radius_px=cls.star_radius_px * min(max(size / 256, 1), 2))
+    def for_picture(cls, size: int, noise: float) -> Rules:
+        """Return the rules for a stretched image whose white is 1. Large pictures are usually enlargements."""
+        return cls(soften=False, glare=math.inf, enlargement=min(max(size / 256, 1), 2), e_fold=PICTURE_E_FOLD / noise)
 
 
-def isolate(significance: FloatArray, island: BoolArray, row: int, column: int, rules: Rules) -> BoolArray:
-    """Return the part of an island that belongs to the source at a pixel."""
-    height = SOFTENING * np.arcsinh(significance / SOFTENING) if rules.soften else significance
-    padded = np.zeros((island.shape[0] + 2, island.shape[1] + 2), np.float32)
-    np.multiply(height, island, out=padded[1:-1, 1:-1])
-    flat = padded.ravel()
+def isolate(
+    significance: FloatArray, island: BoolArray, row: int, column: int, rules: Rules
+) -> tuple[BoolArray, Relief]:
+    """Return the pixels of an island that belong to the source at a pixel, and the light around that source."""
+    box = bounding_box(island)
+    top, left = box[0].start - 1, box[1].start - 1
+    height = np.zeros((box[0].stop - top + 1, box[1].stop - left + 1), np.float32)
+    np.multiply(significance[box], island[box], out=height[1:-1, 1:-1])
+    if rules.soften:
+        height = SOFTENING * np.arcsinh(height / SOFTENING)
+    flat, width = height.ravel(), height.shape[1]
     pixels = np.flatnonzero(flat > 0)
     pixels = pixels[np.argsort(-flat[pixels])]
-    basins, summits, passes = _flood(flat, pixels, padded.shape[1], MIN_PROMINENCE)
-    if not len(passes):
-        return island
+    basins, summits, passes = _flood(flat, pixels, width, MIN_PROMINENCE)
 
-    own = int(basins[(row + 1) * padded.shape[1] + column + 1])
+    def place(basin: int) -> Point:
+        return int(summits[basin]) % width + left, int(summits[basin]) // width + top
+
+    own = int(basins[(row - top) * width + column - left])
+    relief = Relief(height, (left, top), rules.e_fold, rules.enlargement, place(own))
+    if not len(passes):
+        return island, relief
+
     saddles = _highest_passes(basins, flat, passes)
     peaks = {basin: float(flat[summits[basin]]) for pair in saddles for basin in pair}
     rims = dict.fromkeys(peaks, 0.0)
@@ -63,19 +86,42 @@ def isolate(significance: FloatArray, island: BoolArray, row: int, column: int, 
         for basin in pair:
             rims[basin] = max(rims[basin], saddle)
 
-    stars = _find_stars(basins[pixels], flat[pixels], peaks, rims, rules)
+    owners = basins[pixels]
+    stars = _find_stars(owners, flat[pixels], peaks, rims, rules)
     stars.pop(own, None)
+    light = np.sinh(flat[pixels].astype(np.float64) / rules.e_fold)
+    fluxes = np.bincount(owners, light)
+    on_nucleus = not relief.is_apart(place(own), (column, row))
+
+    def is_rival(target: set[int], other: set[int], saddle: float) -> bool:
+        summit = max(other, key=peaks.__getitem__)
+        # A picture clips a bright core, which then holds more flux than it shows.
+        clipped = not rules.soften and peaks[summit] > peaks[own] + rules.e_fold * math.log(OUTSHINING_RATIO)
+        least = MIN_COMPANION_RATIO if clipped else MIN_RIVAL_RATIO
+        return (
+            on_nucleus
+            and peaks[summit] > MIN_RIVAL_RATIO * peaks[own]
+            and saddle < MAX_RIVAL_PASS_RATIO * peaks[summit]
+            and fluxes[list(other)].sum() > least * fluxes[list(target)].sum()
+            and fluxes[summit] > MIN_RIVAL_AREA_PX * math.sinh(peaks[summit] / rules.e_fold)
+            and math.dist(place(summit), place(own)) > MAX_OFFSET_PX * rules.enlargement
+        )
 
     # A star is no summit of the galaxy, but the light around it is the galaxy's if the pass is.
-    members = _join(saddles, peaks | {star: rims[star] for star in stars}, own, rules.glare)
+    members, rival_pass = _join(saddles, peaks | {star: rims[star] for star in stars}, own, rules.glare, is_rival)
     kept = np.zeros(len(summits), np.uint8)
     kept[list(members)] = 1
-    target = kept.take(basins).reshape(padded.shape)
+    inside = kept.take(basins).reshape(height.shape)
     for star in stars.keys() & members:
-        y, x = divmod(int(summits[star]), padded.shape[1])
-        cv2.circle(target, (x, y), round(stars[star]), (0,), thickness=-1)
-    target[row + 1, column + 1] = 1
-    return target[1:-1, 1:-1].view(np.bool_)
+        cv2.circle(inside, divmod(int(summits[star]), width)[::-1], round(stars[star]), (0,), thickness=-1)
+    inside[row - top, column - left] = 1
+    chosen = inside.ravel()[pixels].view(np.bool_)
+    drowned = float(light[chosen & (flat[pixels] < rival_pass)].sum() / light[chosen].sum())
+    companions = fluxes[list(members - stars.keys() - {own})].sum() / fluxes[own]
+    leads = on_nucleus and bool(MIN_COMPANION_RATIO < companions < MIN_RIVAL_RATIO)
+    target = np.zeros_like(island)
+    target[box] = inside[1:-1, 1:-1]
+    return target, replace(relief, others=tuple(map(place, peaks.keys() - {own})), drowned=drowned, leads_merger=leads)
 
 
 def _find_stars(
@@ -94,7 +140,9 @@ def _find_stars(
         )
         if rim < MAX_STAR_PASS_RATIO * peak:
             # A saturated star is wider, but has a flat top and steep sides.
-            widest = rules.star_radius_px * (SATURATED_WIDENING if foot < MAX_SATURATED_SLOPE * top else 1)
+            widest = (
+                STAR_RADIUS_PX * rules.enlargement * (SATURATED_WIDENING if foot < MAX_SATURATED_SLOPE * top else 1)
+            )
             is_star = middle < widest
         else:
             # On a bright disc only linear flux can tell a star from a second nucleus, by its width at half maximum.
@@ -111,21 +159,33 @@ def _highest_passes(basins: IntArray, height: FloatArray, passes: IntArray) -> d
     return {(a, b): h for (a, b), h in zip(pairs[first].tolist(), height[passes[first, 0]].tolist(), strict=True)}
 
 
-def _join(saddles: dict[tuple[int, int], float], peaks: dict[int, float], own: int, glare: float) -> set[int]:
-    """Return the basins that high passes connect to one."""
+def _join(
+    saddles: dict[tuple[int, int], float],
+    peaks: dict[int, float],
+    own: int,
+    glare: float,
+    is_rival: Callable[[set[int], set[int], float], bool],
+) -> tuple[set[int], float]:
+    """Return the basins that high passes connect to one, and the highest pass from them to a rival."""
+    rivals: set[int] = set()
+    rival_pass = 0.0
     groups = {basin: {basin} for basin in (*peaks, own)}
     for (a, b), saddle in saddles.items():
         if groups[a] is groups[b]:
             continue
         if own in groups[b]:
             a, b = b, a
+        if own in groups[a] and (rivals & groups[b] or is_rival(groups[a], groups[b], saddle)):
+            rivals |= groups[b]
+            rival_pass = max(rival_pass, saddle)
+            continue
         near, far = (max(peaks[basin] for basin in groups[side]) for side in (a, b))
         if own in groups[a] and far > near + glare:
             continue
         if saddle >= MIN_PASS_RATIO * (far if own in groups[a] else min(near, far)):
             joined = groups[a] | groups[b]
             groups.update(dict.fromkeys(joined, joined))
-    return groups[own]
+    return groups[own], rival_pass
 
 
 @compiled

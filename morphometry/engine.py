@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.morphometry.apertures import Ellipse
 from fusion.morphometry.asymmetry import Asymmetry
+from fusion.morphometry.blending import MAX_DROWNED_SHARE
 from fusion.morphometry.flags import Caution, Flag, UnmeasurableError
 from fusion.morphometry.gini import gini, gini_segment, m20
 from fusion.morphometry.radii import PETROSIAN_EXTENT, light_radii, petrosian_radius
@@ -45,7 +46,8 @@ def measure(
     ----------
     image
         One band. With a ``segmap`` it is taken as sky-subtracted. Without one, the sky is subtracted, sources are
-        detected and neighbours are masked. NaN, infinite and masked-array pixels are ignored.
+        detected and neighbours are masked; a target that cannot be separated from a neighbour is flagged
+        ``blended``. NaN, infinite and masked-array pixels are ignored.
     segmap
         Whole numbers: 0 for sky and one label a source. Other sources than the target are ignored.
     label
@@ -109,12 +111,17 @@ def analyse(scene: Scene, outlier_sigma: float = OUTLIER_SIGMA) -> Analysis:
     stamp, values = analysis.stamp, analysis.values
     _describe_sky(analysis)
     with analysis.step(*STATISTICS):
+        if scene.relief is not None and scene.relief.drowned > MAX_DROWNED_SHARE:
+            raise UnmeasurableError(Flag.BLENDED)
         moments = Moments.of(stamp.pixels, stamp.source)
         if not stamp.holds(moments.x, moments.y):
             raise UnmeasurableError(Flag.NO_FLUX)
-        asymmetry = Asymmetry(stamp, petrosian_radius(stamp, Ellipse(moments.x, moments.y)))
+        first_radius = petrosian_radius(stamp, Ellipse(moments.x, moments.y))
+        asymmetry = Asymmetry(stamp, first_radius)
         x, y = asymmetry.find_centre((moments.x, moments.y), analysis.cautions)
-        ellipse = analysis.ellipse = moments.ellipse_about(x, y)
+        ellipse = moments.ellipse_about(x, y)
+        _require_target(analysis, scene, ellipse, first_radius)
+        analysis.ellipse = ellipse
         _describe_shape(analysis, ellipse)
 
         with analysis.step("asymmetry"):
@@ -141,6 +148,17 @@ def analyse(scene: Scene, outlier_sigma: float = OUTLIER_SIGMA) -> Analysis:
     if scene.psf_fwhm is not None and values.get("r20", math.inf) < scene.psf_fwhm / 2:
         analysis.cautions.add(Caution.PSF_LIMITED)
     return analysis
+
+
+def _require_target(analysis: Analysis, scene: Scene, ellipse: Ellipse, radius: float) -> None:
+    if scene.relief is None or scene.position is None:
+        return
+    rows, columns = analysis.stamp.box
+    centre = ellipse.x + columns.start, ellipse.y + rows.start
+    if scene.relief.is_blend(scene.position, centre, radius, ellipse.elongation):
+        raise UnmeasurableError(Flag.BLENDED)
+    if scene.relief.is_apart(scene.position, centre):
+        analysis.cautions.add(Caution.OFF_TARGET)
 
 
 def _describe_sky(analysis: Analysis) -> None:

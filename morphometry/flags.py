@@ -9,6 +9,7 @@ class Flag(StrEnum):
     OK = "ok"
     FAILED = "failed"
     NO_SOURCE = "no_source"
+    BLENDED = "blended"
     NO_FLUX = "no_flux"
     UNRESOLVED = "unresolved"
     NO_PETROSIAN_RADIUS = "no_petrosian_radius"

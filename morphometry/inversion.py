@@ -9,8 +9,6 @@ from fusion.data.stretch import LEGACY_BANDS, LEGACY_OFFSET, LEGACY_Q, LEGACY_SC
 
 # JPEG ripples a clipped plateau by a few counts.
 SATURATION_LEVEL = 252
-# Zero flux is shown as grey 32.
-SKY_GREY_RANGE = (16, 64)
 RIM_PX = 5
 MAX_BRIGHTNESS = 1.6
 
@@ -22,7 +20,7 @@ def saturated(rgb: ByteArray) -> BoolArray:
 
 
 def invert_legacy(rgb: ByteArray, band: str = "r", *, restore: bool = True) -> FloatArray:
-    """Return one band in nanomaggies from the survey's colours.
+    """Return one band in nanomaggies from the survey's grz colours.
 
     The mean of the three channels is asinh(20 I) / √20, which gives the intensity I and so the stretch's gain. With
     ``restore``, clipped channels are first estimated from the others and the colour around the clipped core.
@@ -38,17 +36,6 @@ def invert_legacy(rgb: ByteArray, band: str = "r", *, restore: bool = True) -> F
     return (colours[..., channel] * intensity / brightness - LEGACY_OFFSET) / float(LEGACY_SCALES[channel])
 
 
-def require_legacy_sky(grey: FloatArray) -> None:
-    """Refuse a picture, given as grey levels from 0 to 1, whose sky is not the survey's grey."""
-    shown = grey[grey > 0]
-    sky = 255 * float(np.quantile(shown[:: 1 + shown.size // 4000], 0.25))
-    if not SKY_GREY_RANGE[0] <= sky <= SKY_GREY_RANGE[1]:
-        raise GalaxyError(
-            f"the sky is grey level {sky:.0f}, but about 32 in Legacy Survey colours, so this stretch cannot be "
-            "inverted. Leave out --invert"
-        )
-
-
 def _restore_clipped(colours: FloatArray, clipped: BoolArray, cores: BoolArray) -> None:
     """Raise clipped channels in place, taking each core to have the colour of its rim."""
     if not cores.any():
@@ -56,7 +43,9 @@ def _restore_clipped(colours: FloatArray, clipped: BoolArray, cores: BoolArray) 
     grown = cv2.dilate(cores.view(np.uint8), np.ones((RIM_PX, RIM_PX), np.uint8))
     count, regions = cv2.connectedComponents(grown)
     rim = grown.view(np.bool_) & ~cores
-    sums = np.stack([np.bincount(regions[rim], channel, count) for channel in colours[rim].T], axis=-1) + 1e-6
+    sums = (
+        np.stack([np.bincount(regions[rim].astype(int), channel, count) for channel in colours[rim].T], axis=-1) + 1e-6
+    )
     shares = (sums / sums.mean(axis=1, keepdims=True))[regions[cores]]
     seen, lost = colours[cores], clipped[cores]
     # Where every channel is clipped, the faintest still sets a lower limit.

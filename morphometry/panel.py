@@ -24,6 +24,7 @@ from fusion.morphometry.cutouts import cutout_scene, load, naming, pixel_kind
 from fusion.morphometry.engine import Analysis, analyse
 from fusion.morphometry.flags import Flag, UnmeasurableError
 from fusion.morphometry.radii import PETROSIAN_EXTENT
+from fusion.morphometry.rendering import require_invertible
 from fusion.morphometry.result import STATISTICS
 from fusion.morphometry.scene import Scene
 from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
@@ -48,6 +49,8 @@ def write_panels(
             raise FusionError(
                 f"{opened.path}: no galaxy has id {examples(unknown)}. Ids look like {examples(galaxies)}."
             )
+        if settings.invert:
+            require_invertible(list(galaxies.values()))
         for name in ids:
             with naming(galaxies[name]):
                 cutout, companions = load(galaxies[name], settings)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.errors import GalaxyError
+from fusion.morphometry.blending import Relief
 from fusion.morphometry.segmentation import TARGET, label_near, segment
 from fusion.morphometry.sky import away_from, padding
 
@@ -16,7 +17,8 @@ from fusion.morphometry.sky import away_from, padding
 class Scene:
     """Everything that a measurement depends on. ``image`` is sky-subtracted and ``label`` is in ``segmap``.
 
-    ``position`` is where the target was looked for, unless its label was given.
+    ``position`` is where the target was looked for, unless its label was given. ``relief`` is present if the segmap
+    was made here, and so may hold a neighbour.
     """
 
     image: FloatArray
@@ -27,6 +29,7 @@ class Scene:
     gain: float | None = None
     psf: FloatArray | None = None
     position: tuple[float, float] | None = None
+    relief: Relief | None = None
 
     def sky_pixels(self) -> BoolArray:
         """Return the pixels that hold neither a source nor bad data."""
@@ -74,8 +77,8 @@ def make_scene(
             raise GalaxyError(f"label {label} was given without a segmap")
         if ignored is None and not stretched:
             ignored = padding(pixels)
-        pixels, labels, ignored = segment(pixels, ignored, x, y, stretched=stretched)
-        return Scene(pixels, labels, TARGET, ignored, noise, gain, kernel, (x, y))
+        pixels, labels, ignored, relief = segment(pixels, ignored, x, y, stretched=stretched)
+        return Scene(pixels, labels, TARGET, ignored, noise, gain, kernel, (x, y), relief)
 
     labels = _plane("segmap", segmap, pixels.shape)
     if labels.dtype.kind == "f" and not (labels == np.round(labels)).all():

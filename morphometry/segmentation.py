@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.morphometry.blending import Relief
 from fusion.morphometry.deblending import Rules, isolate
 from fusion.morphometry.flags import Flag, UnmeasurableError
-from fusion.morphometry.kernels import bounding_box
 from fusion.morphometry.sky import away_from, level_and_noise, roughness, sample
 
 TARGET = 1
@@ -24,8 +24,8 @@ _GROWTH = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 
 def segment(
     image: FloatArray, mask: BoolArray | None, x: float, y: float, *, stretched: bool
-) -> tuple[FloatArray, IntArray, BoolArray]:
-    """Return the sky-subtracted image, a segmap of the source at (x, y), and a mask of all that is to be ignored."""
+) -> tuple[FloatArray, IntArray, BoolArray, Relief]:
+    """Return the sky-subtracted image, a segmap of the source at (x, y), a mask of all else, and its relief."""
     usable = np.isfinite(image) if mask is None else np.isfinite(image) & ~mask
     if not usable.any():
         raise UnmeasurableError(Flag.NO_SOURCE)
@@ -43,7 +43,8 @@ def segment(
     level, noise = level_and_noise(sample(smooth, usable), most)
     sky = away_from(smooth > level + DETECTION_SIGMA * noise, usable)
     level, noise = level_and_noise(sample(smooth, sky), most, stretched)
-    significance = (smooth - level) / max(noise, MIN_STRETCHED_NOISE if stretched else MIN_LINEAR_NOISE)
+    noise = max(noise, MIN_STRETCHED_NOISE if stretched else MIN_LINEAR_NOISE)
+    significance = (smooth - level) / noise
 
     count, labelled = cv2.connectedComponents((significance > OUTLINE_SIGMA).view(np.uint8), connectivity=8)
     islands = np.asarray(labelled, np.int32)
@@ -51,15 +52,12 @@ def segment(
     real[islands[(significance > DETECTION_SIGMA) & usable]] = True
     detected = real.take(islands)
     row, column = nearest_pixel(detected, x, y)
-    target = islands == islands[row, column]
-
-    box = bounding_box(target)
-    rules = Rules.for_picture(min(image.shape)) if stretched else Rules()
-    target[box] = isolate(significance[box], target[box], row - box[0].start, column - box[1].start, rules)
+    rules = Rules.for_picture(min(image.shape), noise * scale) if stretched else Rules()
+    target, relief = isolate(significance, islands == islands[row, column], row, column, rules)
 
     neighbours = cv2.dilate((detected & ~target).view(np.uint8), _GROWTH).view(np.bool_) & ~target
     flat -= level * scale
-    return flat, target.view(np.uint8), neighbours | ~usable
+    return flat, target.view(np.uint8), neighbours | ~usable, relief
 
 
 def nearest_pixel(region: BoolArray, x: float, y: float) -> tuple[int, int]:

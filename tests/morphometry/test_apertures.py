@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from photutils.aperture import EllipticalAperture
+from photutils.aperture import AperturePhotometry, EllipticalAperture
 
 from fusion.morphometry.apertures import Ellipse
 
@@ -18,7 +18,7 @@ def test_sums_match_exact_photometry_even_past_the_edges(x, y, radius, elongatio
     # Offsets keep the reference away from the exact tangents at which it is itself unreliable.
     x, y, angle = x + 0.0123, y + 0.0071, angle + 0.0037
     reference = EllipticalAperture((x, y), radius, radius / elongation, theta=angle)
-    expected = reference.do_photometry(IMAGE)[0][0], reference.do_photometry(VALID * 1.0)[0][0]
+    expected = [float(AperturePhotometry(image, reference).flux) for image in (IMAGE, VALID * 1.0)]
     assert Ellipse(x, y, elongation, angle).sum(IMAGE, VALID, radius) == pytest.approx(expected, abs=1e-6)
 
 
