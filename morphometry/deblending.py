@@ -98,7 +98,7 @@ def isolate(
         # A picture clips a bright core, which then holds more flux than it shows.
         clipped = not rules.soften and peaks[summit] > peaks[own] + rules.e_fold * math.log(OUTSHINING_RATIO)
         least = MIN_COMPANION_RATIO if clipped else MIN_RIVAL_RATIO
-        return (
+        return bool(
             on_nucleus
             and peaks[summit] > MIN_RIVAL_RATIO * peaks[own]
             and saddle < MAX_RIVAL_PASS_RATIO * peaks[summit]
