@@ -71,6 +71,8 @@ $(PYTHON) benchmarks/morphometry_speed.py $(DATA)
 $(PYTHON) benchmarks/morphometry_agreement.py $(DATA)
 $(PYTHON) benchmarks/morphometry_saturation.py $(DATA)
 $(PYTHON) benchmarks/morphometry_errors.py
+$(PYTHON) benchmarks/morphometry_neighbours.py $(DATA)
+$(PYTHON) benchmarks/morphometry_renderings.py $(DATA)
 endef
 
 copies = $(PYTHON) benchmarks/copies.py $(DATA) --among $(OUT)/simulated/survey-177460-64px/catalogue.csv

@@ -8,7 +8,6 @@ from astropy.io import fits
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from photutils.aperture import AperturePhotometry
 from photutils.segmentation import SegmentationImage
 from scipy.optimize import brentq
 from scipy.special import gamma, gammainc, gammaincinv
@@ -32,13 +31,7 @@ def test_reproduces_the_values_in_statmorphs_own_tests(real_data, five):
 
 
 @pytest.mark.parametrize("kind", CLASSES)
-def test_agrees_with_statmorph_around_masks_and_neighbours(kind, five, monkeypatch):
-    # statmorph 0.7.3 divides by an aperture's whole area, against its own docstring and 0.7.2, which leave masks out.
-    def mean_of_unmasked(aperture, image, mask, method):
-        area = aperture.area_overlap(image, mask=mask)
-        return AperturePhotometry(image, aperture, method=method).flux / area if area else 0.0
-
-    monkeypatch.setattr("statmorph.statmorph._aperture_mean", mean_of_unmasked)
+def test_agrees_with_statmorph_around_masks_and_neighbours(kind, five):
     image = simulate_galaxy(kind, np.random.default_rng(3), 128).flux[8:-16, :-4, 1]
     mask = np.zeros(image.shape, bool)
     mask[62:65, 40:58] = True
