@@ -107,17 +107,18 @@ def predict(
 def _say_predictions(table: pd.DataFrame, out: Path, with_photometry: bool) -> None:
     """Report a catalogue of predictions."""
     good, failed = table[table["failure"] == ""], table[table["failure"] != ""]
+    if warning := table.attrs["batch_warning"]:
+        typer.echo(f"{warning} The column 'unlike_batch' records this.")
     typer.echo(f"Predictions: {len(good):,} of {len(table):,} galaxies, in {out}.")
     if len(good) > FEW_PREDICTED:
         typer.echo(f"  Classes: {words.tally(good['predicted'])}.")
     else:
         for row in good.itertuples():
-            typer.echo(f"  {row.id}: {row.predicted}, with a confidence of {row.confidence:.2f}")
+            flag = ", but it is unlike the training set" if row.unlike_training else ""
+            typer.echo(f"  {row.id}: {row.predicted}, with a confidence of {row.confidence:.2f}{flag}")
     typer.echo(f"  Among the galaxies that shaped the model (in_training): {table['in_training'].sum():,}.")
     if len(reasons := good.loc[good["unlike_training"], "unlike_reason"]):
-        typer.echo(
-            f"  Unlike its training set, so given nearly equal probabilities (unlike_training): {len(reasons):,}."
-        )
+        typer.echo(f"  Unlike its training set, so given a set of every class (unlike_training): {len(reasons):,}.")
         for reason, count in reasons.value_counts().items():
             typer.echo(f"    {count:,} by the test '{reason}', which suggests {UNLIKE[reason]}")
     if cautioned := (table["framing"] != "").sum():

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from fusion.data import layout
-from fusion.data.arrays import IntArray
+from fusion.data.arrays import BoolArray, IntArray
 from fusion.data.errors import FusionError, require_range
+from fusion.data.fingerprint import digest
+from fusion.data.joining import open_described
 from fusion.data.matching import load_roster
 from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
 from fusion.data.provenance import Provenance
-from fusion.data.sources import InMemory, Source, in_memory
+from fusion.data.sources import InMemory, Source
 from fusion.data.tables import write_table
 from fusion.data.workdir import Workdir
 from fusion.features.backbone import find_backbone, open_backbone
@@ -23,14 +25,14 @@ from fusion.features.extract import read_embeddings
 from fusion.model.calibration import COVERAGE_RANGE
 from fusion.model.classifier import Classifier
 from fusion.model.inputs import table_inputs
-from fusion.model.novelty import looks
+from fusion.model.looks import looks
 from fusion.model.rows import Picked, blocks
 from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.morphometry.batch import measure_galaxies
 from fusion.morphometry.result import STATISTICS
 from fusion.morphometry.settings import MorphometrySettings
-from fusion.uncertain.measures import Frequencies, class_frequencies, describe
+from fusion.uncertain.measures import Assessor, Frequencies, class_frequencies, leakage_marks
 
 CONVENTIONS = ("magnitude_type", "extinction", "k_correction", "cosmology")
 MORPHOMETRY_COLUMNS = [
@@ -41,10 +43,12 @@ MORPHOMETRY_COLUMNS = [
     *(f"{name}_flag" for name in STATISTICS),
     "cautions",
 ]
-# What is left of the net's opinion on an input unlike its training set: the ranking, but no confidence.
-TRUST_WHEN_UNLIKE = 0.05
 # Galaxies × passes whose probabilities are held at once.
 SAMPLED_AT_ONCE = 500_000
+BATCH_WARNING = (
+    "This batch is unlike the training set: {}. The sets' coverage and the calibration of the probabilities do not "
+    "hold for it. Label some of these galaxies and train on them."
+)
 
 
 def predict(
@@ -54,7 +58,7 @@ def predict(
     out: str | Path | None = None,
     model: str | Path | None = None,
     photometry: str | Path | pd.DataFrame | None = None,
-    catalogue: pd.DataFrame | None = None,
+    catalogue: str | Path | pd.DataFrame | None = None,
     features: str | Path | None = None,
     backbone: str | Path | None = None,
     passes: int = PASSES,
@@ -65,8 +69,10 @@ def predict(
 ) -> pd.DataFrame:
     """Return a catalogue with a row for every galaxy, and write it to ``out`` in the format its extension names.
 
-    ``source`` may also be a table with a ``file`` column, a list of files, or images in memory, whose ids, positions
-    and redshifts can be given in ``catalogue``. ``model`` is the work folder's by default. ``frequencies`` corrects
+    ``source`` may also be a table with a ``file`` column, a list of files, or images in memory. Ids, labels, positions
+    and redshifts can be given in ``catalogue``, whose rows are matched to files by name or id, and to arrays by order.
+    If the galaxies as a whole are unlike the training set, the column ``unlike_batch`` is true, and
+    ``attrs["batch_warning"]`` says how. ``model`` is the work folder's by default. ``frequencies`` corrects
     the probabilities to a survey's class counts or shares, by name, or to "equal". ``features`` is a ``.npy`` file
     for a model trained on imported ones, and ``backbone`` a folder with the model's pretrained weights.
     """
@@ -75,9 +81,9 @@ def predict(
     folder = Workdir(Path(workdir))
     saved, classifier, provenance = _read_model(folder / layout.MODEL if model is None else Path(model))
     about, classes = saved.record["inputs"], saved.classes
-    opened = folder.open(source) if isinstance(source, str | Path | Source) else in_memory(source, catalogue)
+    opened = open_described(folder, source, catalogue)
     if out is not None:
-        out = folder.check_output(out, opened.path, photometry)
+        out = folder.check_output(out, opened.path, photometry, catalogue)
     shares, cache = class_frequencies(frequencies, classes), folder.cache_if_made
 
     ids = opened.table.index
@@ -100,24 +106,23 @@ def predict(
     if not len(good):
         raise FusionError(f"{opened.path}: no galaxy could be classified. The first: {failures.iloc[0]}.")
 
-    def classify(rows: IntArray) -> pd.DataFrame:
-        block = {name: each[rows] for name, each in inputs.items()}
-        sampled = classifier.sample(block, passes, seed, shares)
-        sets = classifier.calibration.sets(sampled.mean(axis=0), coverage, by_class, shares)
-        novelty = classifier.unlike(block, looks(roster["fingerprint"].iloc[rows]))
-        unlike = novelty["unlike_training"].to_numpy()
-        sampled[:, unlike] = TRUST_WHEN_UNLIKE * sampled[:, unlike] + (1 - TRUST_WHEN_UNLIKE) / len(classes)
-        sets[unlike] = True
-        return describe(sampled, sets, classes).join(novelty).set_axis(ids[rows])
+    def picked(rows: IntArray) -> dict[str, Picked]:
+        return {name: each[rows] for name, each in inputs.items()}
 
-    found = pd.concat([classify(good[rows]) for rows in blocks(len(good), SAMPLED_AT_ONCE // passes)])
+    assess = Assessor(classes, passes, seed, coverage, by_class, shares)
+    each_block = (good[rows] for rows in blocks(len(good), SAMPLED_AT_ONCE // passes))
+    found = pd.concat([assess(classifier, picked(rows), looks(roster.iloc[rows]))[0] for rows in each_block])
+    found.index, distinct = ids[good], _distinct(roster.iloc[good])
+    how = classifier.unlike_batch(picked(good[distinct]), found["unlike_training"][distinct].sum())
     unlike_training, found = found.pop("unlike_training").reindex(ids, fill_value=False), found.reindex(ids)
     found["prediction_set"] = [names if isinstance(names, list) else [] for names in found["prediction_set"]]
+    marks = leakage_marks(saved.record, provenance.doubt_about(roster, opened.path))
     flags = {
         "in_training": in_training,
         "unlike_training": unlike_training,
+        "unlike_batch": bool(how),
         "framing": framing,
-        "leakage": saved.record["leakage"],
+        "leakage": marks["leakage"],
         "failure": failures,
     }
     parts = [
@@ -129,7 +134,9 @@ def predict(
     given = {"label": opened.table["label"], "file": opened.file_names()}
     table = pd.concat(parts, axis=1).assign(**flags, **given).rename_axis("id").reset_index()
     table.attrs = {
-        **{name: saved.record[name] for name in ("classes", "modalities", "leakage", "doubt")},
+        "batch_warning": how and BATCH_WARNING.format(how),
+        **{name: saved.record[name] for name in ("classes", "modalities")},
+        **marks,
         "simulated": opened.simulated or saved.record["simulated"],
         "coverage": coverage,
         "class_frequencies": (classifier.calibration.frequencies if shares is None else shares).tolist(),
@@ -137,6 +144,12 @@ def predict(
     if out is not None:
         write_table(table, out, table.attrs)
     return table
+
+
+def _distinct(roster: pd.DataFrame) -> BoolArray:
+    """Mark the first row of each image, since its repeats are no more evidence about a batch."""
+    images = pd.Index([digest(record) if record else row for row, record in enumerate(roster["fingerprint"])])
+    return ~images.duplicated()
 
 
 def _read_model(folder: Path) -> tuple[SavedModel, Classifier, Provenance]:
@@ -173,7 +186,7 @@ def _colours(
 
 def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path | None) -> pd.DataFrame:
     if not (trained or source.cutouts):
-        return pd.DataFrame(np.nan, source.table.index, list(STATISTICS))
+        return pd.DataFrame(np.nan, source.table.index, list(STATISTICS)).assign(pixel_kind="")
     settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
     measured = measure_galaxies(source.galaxies(), settings, cache)
     if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
@@ -182,7 +195,8 @@ def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path 
             f"{trained['pixel_kind']} pixels, and the two cannot be compared. Give images of that kind, or train "
             "with --modalities image,colours."
         )
-    return measured.table.set_index("id")[MORPHOMETRY_COLUMNS]
+    table = measured.table.set_index("id")
+    return table[MORPHOMETRY_COLUMNS].assign(pixel_kind=np.where(table["failure"] == "", measured.pixel_kind, ""))
 
 
 def _embeddings(

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
@@ -16,6 +15,7 @@ from fusion.data.splits import assign_folds, calibration_share
 from fusion.data.stores import reading
 from fusion.model.calibration import Calibration
 from fusion.model.fitting import fit_for, fit_until_best
+from fusion.model.looks import MEASURES, usual_limits
 from fusion.model.net import FusionNet
 from fusion.model.novelty import Novelty
 from fusion.model.rows import BLOCK, Picked, Rows, Stored, drawn
@@ -35,6 +35,22 @@ def _embeddings(inputs: Stored) -> FloatArray | Picked:
     return inputs["image"] if "image" in inputs else np.empty((len(next(iter(inputs.values()))), 0))
 
 
+def _migrated(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Return the arrays of a model of format 1 or 2 as they are stored today."""
+    if "novelty.centres" in arrays:
+        return arrays
+    # Their limits are plain quantiles, too tight for few galaxies. They have no radius in pixels and no class means.
+    return {
+        "calibration.stray": np.array(0.0),
+        **arrays,
+        "novelty.slack": np.array(1 + 3 / max(len(arrays["calibration.codes"]), 1)),
+        "novelty.limits": np.append(np.inf, arrays["novelty.limits"]),
+        "novelty.centres": np.empty((0, len(arrays["novelty.mean"]))),
+        "novelty.counts": np.empty(0, int),
+        "novelty.spread": np.array(0.0),
+    }
+
+
 @dataclass(frozen=True)
 class Classifier:
     """A trained ``net``, its ``calibration`` and a measure of ``novelty``."""
@@ -49,10 +65,13 @@ class Classifier:
         """Return calibrated probabilities shaped (passes, galaxies, classes)."""
         return self.calibration.probabilities(sample_logits(self.net, inputs, passes, seed), frequencies)
 
-    def unlike(self, inputs: Stored, looks: FloatArray) -> pd.DataFrame:
-        """Tabulate each input's ``novelty``, whether it is ``unlike_training``, and if so the ``unlike_reason``."""
-        novelty, reasons = self.novelty(_embeddings(inputs), looks)
-        return pd.DataFrame({"novelty": novelty, "unlike_training": novelty > 1, "unlike_reason": reasons})
+    def unlike(self, inputs: Stored, looks: FloatArray) -> tuple[FloatArray, list[str]]:
+        """Return each input's novelty, above 1 if it is unlike the training set, and then the test that it failed."""
+        return self.novelty(_embeddings(inputs), looks)
+
+    def unlike_batch(self, inputs: Stored, flagged: int) -> str:
+        """Say how a batch of distinct inputs, with so many flagged, is unlike the training set, if it is."""
+        return self.novelty.of_batch(_embeddings(inputs), flagged)
 
     def write(self, path: Path) -> None:
         """Store every array in one safetensors file."""
@@ -70,14 +89,12 @@ class Classifier:
         """Read what `write` stored, for a net with these input widths."""
         try:
             with reading(path):
-                arrays: dict[str, Any] = load_file(path)
-                # Format 1 has no stray labels.
-                arrays.setdefault("calibration.stray", np.array(0.0))
+                arrays = _migrated(load_file(path))
                 calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
                 with torch.random.fork_rng(devices=[]):
                     net = FusionNet(widths, len(calibration.bias), joint="net.joint.weight" in arrays).eval()
                 net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
-                novelty = Novelty(*(arrays[f"novelty.{field.name}"] for field in fields(Novelty)))
+                novelty = Novelty(*(arrays[f"novelty.{field.name}"][()] for field in fields(Novelty)))
         except SafetensorError as error:
             raise FusionError(f"{path}: damaged ({error}). Run `fusion train` again.") from error
         return cls(net, calibration, novelty)
@@ -138,9 +155,12 @@ def fit_classifier(
     counts, kept = np.bincount(rows.codes, minlength=classes).clip(0.5), drawn(len(calibrated), MOST_CALIBRATED)
     calibration = Calibration.fit(logits[:, kept], calibrated.codes[kept], counts / counts.sum())
     distinct = trained[np.unique(trained.groups, return_index=True)[1]]
+    some = distinct.at_most(BLOCK)
+    looks = np.full((len(distinct), len(MEASURES)), np.nan) if distinct.looks is None else distinct.looks
     novelty = Novelty.fit(
-        np.asarray(_embeddings(distinct.at_most(BLOCK).stored)),
-        np.empty((0, 2)) if distinct.looks is None else distinct.looks,
+        np.asarray(_embeddings(some.stored)),
+        some.codes,
+        usual_limits(looks, distinct.codes),
         _embeddings(rows[fit.calibrated & ~fit.trained].stored),
     )
     return Fit(**vars(fit), classifier=Classifier(fit.net, calibration, novelty))

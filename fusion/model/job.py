@@ -20,7 +20,7 @@ from fusion.data.stores import file_digest, read_parquet
 from fusion.data.workdir import Workdir
 from fusion.features.store import Features
 from fusion.model.inputs import TABLE_COLUMNS, Columns, difference, table_inputs
-from fusion.model.novelty import looks
+from fusion.model.looks import MEASURES, looks
 from fusion.model.rows import MODALITIES, Inputs, Picked, Rows, Stored, drawn
 from fusion.model.saved import SavedModel
 
@@ -146,9 +146,9 @@ class Job:
 
     def rows(self, ids: pd.Index, classes: tuple[str, ...], most_looks: int | None = None) -> Rows:
         """Return some labelled galaxies. Only a draw of ``most_looks`` have looks, if that is given."""
-        roster, seen = self.sample.roster, np.full((len(ids), 2), np.nan)
+        roster, seen = self.sample.roster, np.full((len(ids), len(MEASURES)), np.nan)
         looked = drawn(len(ids), len(ids) if most_looks is None else most_looks)
-        seen[looked] = looks(roster.loc[ids[looked], "fingerprint"])
+        seen[looked] = looks(roster.loc[ids[looked]])
         codes = class_codes(roster.loc[ids, "label"], classes)
         return Rows(self.stored(ids), codes, pd.factorize(self.sample.groups[ids])[0], seen)
 

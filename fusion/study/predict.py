@@ -8,10 +8,11 @@ import torch
 from safetensors.torch import load_file
 
 from fusion.data.errors import FusionError, require_range
+from fusion.data.joining import open_described
 from fusion.data.layout import DEFAULT_WORKDIR, STUDY
 from fusion.data.matching import load_roster
 from fusion.data.schemas import Schema
-from fusion.data.sources import InMemory, Source, in_memory
+from fusion.data.sources import InMemory, Source
 from fusion.data.stores import read_json, reading
 from fusion.data.tables import write_table
 from fusion.data.workdir import Workdir
@@ -19,6 +20,7 @@ from fusion.features.backbone import RECORD, open_backbone
 from fusion.features.dirichlet import VoteHead, vote_fractions
 from fusion.features.embedding import Embedder
 from fusion.study.cells import HEAD, PASSES
+from fusion.uncertain.measures import leakage_marks
 
 
 def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:
@@ -51,7 +53,7 @@ def predict_votes(
     require_range("passes", passes, 1, 1000)
     folder = Workdir(Path(workdir))
     trained = open_backbone(find_cell(folder, cell))
-    opened = folder.open(source) if isinstance(source, str | Path | Source) else in_memory(source)
+    opened = open_described(folder, source)
     if out is not None:
         out = folder.check_output(out, opened.path)
     record = read_json(trained.folder / RECORD)
@@ -69,15 +71,16 @@ def predict_votes(
         found[f"{question.name}_asked"] = asked
         for name, fraction, error in zip(question.columns, fractions[:, span].T, errors[:, span].T, strict=True):
             found |= {f"{name}_fraction": fraction, f"{name}_error": error}
-    ids = opened.table.index
+    ids, roster = opened.table.index, load_roster(opened, cache)
+    marks = leakage_marks(record, trained.provenance.doubt_about(roster, opened.path))
     table = pd.concat([opened.table[["ra", "dec"]], pd.DataFrame(found, done.ids).reindex(ids)], axis=1)
     table = table.assign(
-        in_training=ids.isin(trained.provenance.recognise(load_roster(opened, cache), opened.path, cache).index),
+        in_training=ids.isin(trained.provenance.recognise(roster, opened.path, cache).index),
+        leakage=marks["leakage"],
         failure=[done.mapped.failures.get(name, "") for name in ids],
     )
     table = table.rename_axis("id").reset_index()
-    table.attrs = {name: record[name] for name in ("leakage", "doubt")}
-    table.attrs |= {"cell": trained.folder.name, "simulated": opened.simulated or record["simulated"]}
+    table.attrs = {**marks, "cell": trained.folder.name, "simulated": opened.simulated or record["simulated"]}
     if out is not None:
         write_table(table, out, table.attrs)
     return table

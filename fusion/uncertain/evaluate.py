@@ -22,7 +22,7 @@ from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.report.results import write_result_sections
 from fusion.uncertain.labelling import label_next, likely_label_errors
-from fusion.uncertain.measures import describe
+from fusion.uncertain.measures import Assessor
 from fusion.uncertain.quality import Outcomes
 
 COVARIATES = {"magnitude": ("colours", "mag_r"), "size": ("morphometry", "rpetro_circ")}
@@ -61,18 +61,18 @@ def estimate_uncertainty(
         folds = model.galaxies().query("fold >= 0")["fold"]
         rows, classes = job.rows(folds.index, model.classes), model.classes
         sampled = np.empty((passes, len(rows), len(classes)), np.float32)
-        sets, unlike = np.empty(sampled.shape[1:], bool), []
+        sets, found = np.empty(sampled.shape[1:], bool), []
+        assess = Assessor(classes, passes, seed, coverage, by_class)
         assert rows.looks is not None
         for fold, members in folds.groupby(folds).indices.items():
             classifier = Classifier.read(model.weights(fold), model.record["widths"])
-            sampled[:, members] = classifier.sample(rows[members].stored, passes, seed)
-            sets[members] = classifier.calibration.sets(sampled[:, members].mean(axis=0), coverage, by_class)
-            unlike.append(classifier.unlike(rows[members].stored, rows.looks[members]).set_axis(members))
+            some, sampled[:, members], sets[members] = assess(classifier, rows[members].stored, rows.looks[members])
+            found.append(some.set_axis(members))
 
         marks = {name: model.record[name] for name in ("leakage", "doubt", "simulated")}
         settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
         labels = job.sample.roster.loc[folds.index, "label"]
-        table = pd.concat([labels.reset_index(), describe(sampled, sets, classes), pd.concat(unlike)], axis=1).assign(
+        table = pd.concat([labels.reset_index(), pd.concat(found).sort_index()], axis=1).assign(
             modalities=_modalities(rows),
             fold=folds.to_numpy(),
             leakage=marks["leakage"],

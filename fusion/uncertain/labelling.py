@@ -6,10 +6,10 @@ import pandas as pd
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
-from fusion.model.novelty import looks
+from fusion.model.looks import looks
 from fusion.model.rows import Rows, blocks
 from fusion.model.saved import SavedModel
-from fusion.uncertain.measures import describe
+from fusion.uncertain.measures import Assessor
 
 # A label is suspect if the model gives it less than this, and at most one of so many look-alikes has it.
 IMPLAUSIBLE, LOOK_ALIKES = 0.05, 10
@@ -52,10 +52,11 @@ def label_next(job: Job, model: SavedModel, held_out: pd.DataFrame, passes: int,
     ids = roster.index[~job.sample.groups.isin(job.sample.groups[roster["label"] != ""])]
     ids = ids.intersection(job.features.ids) if job.features else ids
     if len(ids):
-        classifier, inputs = Classifier.read(model.weights(), model.record["widths"]), job.stored(ids)
-        sampled = classifier.sample(inputs, passes, seed)
-        candidates = describe(sampled, np.ones(sampled.shape[1:], bool), model.classes).assign(id=ids, label="")
-        candidates = candidates.join(classifier.unlike(inputs, looks(roster.loc[ids, "fingerprint"])))
+        classifier, assess = (
+            Classifier.read(model.weights(), model.record["widths"]),
+            Assessor(model.classes, passes, seed),
+        )
+        candidates = assess(classifier, job.stored(ids), looks(roster.loc[ids]))[0].assign(id=ids, label="")
     ranked = candidates.sort_values(["unlike_training", "mutual_information"], ascending=[True, False])
     ranked = ranked.loc[~ranked["id"].map(job.sample.groups).duplicated(), [*RANKED_COLUMNS, "unlike_training"]]
     ranked.insert(0, "rank", np.arange(1, len(ranked) + 1))

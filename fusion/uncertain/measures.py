@@ -1,6 +1,8 @@
 """From the probabilities of MC dropout passes to a row a galaxy."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,9 @@ from scipy.special import entr
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import FusionError, examples
+from fusion.model.classifier import Classifier
+from fusion.model.rows import Stored
+from fusion.model.sampling import PASSES
 
 Frequencies = Mapping[str, float] | str | None
 
@@ -39,6 +44,38 @@ def describe(passes: FloatArray, sets: BoolArray, classes: Sequence[str]) -> pd.
             **{f"p_{name}": mean[:, code] for code, name in enumerate(classes)},
         }
     )
+
+
+@dataclass(frozen=True)
+class Assessor:
+    """The one way from a classifier to a galaxy's row, so that what is scored is what is predicted."""
+
+    classes: Sequence[str]
+    passes: int = PASSES
+    seed: int = 0
+    coverage: float = 0.9
+    by_class: bool = False
+    frequencies: FloatArray | None = None
+
+    def __call__(
+        self, classifier: Classifier, inputs: Stored, looks: FloatArray
+    ) -> tuple[pd.DataFrame, FloatArray, BoolArray]:
+        """Return a row for each galaxy, and the passes and sets behind them.
+
+        A galaxy unlike the training set keeps the model's probabilities, but its set holds every class.
+        """
+        sampled = classifier.sample(inputs, self.passes, self.seed, self.frequencies)
+        novelty, reasons = classifier.unlike(inputs, looks)
+        sets = classifier.calibration.sets(sampled.mean(axis=0), self.coverage, self.by_class, self.frequencies)
+        sets[novelty > 1] = True
+        table = describe(sampled, sets, self.classes)
+        return table.assign(novelty=novelty, unlike_training=novelty > 1, unlike_reason=reasons), sampled, sets
+
+
+def leakage_marks(record: Mapping[str, Any], doubt: str) -> dict[str, str]:
+    """Return a model's ``leakage`` and ``doubt``, given any doubt that new galaxies can be told from its own."""
+    unverifiable = doubt and record["leakage"] != "leak"
+    return {"leakage": "unverifiable" if unverifiable else record["leakage"], "doubt": record["doubt"] or doubt}
 
 
 def class_frequencies(given: Frequencies, classes: Sequence[str]) -> FloatArray | None:
