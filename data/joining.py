@@ -13,7 +13,7 @@ from fusion.data.errors import FusionError, examples
 from fusion.data.images import image_stem
 from fusion.data.labels import class_order
 from fusion.data.progress import note
-from fusion.data.sources import COMPANIONS, FILE_NAMES, InMemory, Source, in_memory, open_source
+from fusion.data.sources import COMPANIONS, InMemory, Source, in_memory, open_source
 from fusion.data.tables import as_frame, read_table
 from fusion.data.workdir import Workdir
 
@@ -33,7 +33,7 @@ def open_described(
     listed = not (on_disk or hasattr(galaxies, "columns"))
     if listed and not isinstance(galaxies, np.ndarray):
         galaxies = list(galaxies)  # type: ignore[arg-type,assignment]
-    named = any(columns.find_column(table, names) for names in (FILE_NAMES, columns.ALL_ID_NAMES))
+    named = any(columns.find_column(table, names) for names in (columns.FILE_NAMES, columns.ALL_ID_NAMES))
     if listed and not (named and all(isinstance(each, str | Path) for each in galaxies)):  # type: ignore[union-attr]
         return in_memory(galaxies, table)  # type: ignore[arg-type]
     source = open_described(folder, galaxies)

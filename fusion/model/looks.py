@@ -40,7 +40,7 @@ def looks(roster: pd.DataFrame) -> FloatArray:
     """Return the `MEASURES` of each cutout of a roster, in pixels and grey levels, or NaN if it has no image."""
     measured = [
         _look(thumbnail(record), side) if record else [np.nan] * len(MEASURES)
-        for record, side in zip(roster["fingerprint"], roster["side"], strict=True)
+        for record, side in zip(roster["fingerprint"], roster[["height", "width"]].min(axis=1), strict=True)
     ]
     return np.array(measured).reshape(-1, len(MEASURES))
 

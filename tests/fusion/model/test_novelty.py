@@ -1,11 +1,10 @@
 import numpy as np
-import pandas as pd
 import pytest
 
-from fusion.data.fingerprint import fingerprint
 from fusion.data.images import read_rgb
+from fusion.data.matching import load_roster
 from fusion.data.simulate import CLASSES, simulate_galaxy
-from fusion.data.sources import open_source
+from fusion.data.sources import in_memory, open_source
 from fusion.model.looks import beyond, looks, usual_limits
 from fusion.model.novelty import Novelty
 
@@ -31,7 +30,7 @@ def unlike(novelty, x):
 
 
 def looks_of(images):
-    return looks(pd.DataFrame({"fingerprint": map(fingerprint, images), "side": map(len, images)}))
+    return looks(load_roster(in_memory(images), None))
 
 
 def cropped(images):
