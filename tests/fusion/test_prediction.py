@@ -128,12 +128,16 @@ def test_repeats_of_one_galaxy_are_no_batch(job, fresh):
     assert not fusion.predict([image] * 40, job)["unlike_batch"].any()
 
 
-def test_a_folder_takes_its_positions_from_a_catalogue_and_without_them_is_unverifiable(job, fresh):
+def test_a_folder_takes_its_positions_from_a_catalogue(job, fresh):
     folder, shuffled = fresh[0].parent / "images", pd.read_csv(fresh[0]).sample(frac=1, random_state=0)
     joined = fusion.predict(folder, job, catalogue=shuffled, photometry=fresh[1])
     expected = fusion.predict(fresh[0], job, photometry=fresh[1])
     pd.testing.assert_frame_equal(joined.drop(columns="file"), expected.drop(columns="file"))
-    alone = fusion.predict(folder, job)
+
+
+def test_another_survey_without_positions_is_unverifiable(job, fresh):
+    paths = sorted((fresh[0].parent / "images").iterdir())
+    alone = fusion.predict([np.asarray(Image.open(path)).clip(30) - 30 for path in paths], job)
     assert set(alone["leakage"]) == {alone.attrs["leakage"]} == {"unverifiable"}
     assert "no position" in alone.attrs["doubt"]
 
