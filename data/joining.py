@@ -32,10 +32,10 @@ def open_described(
     table = read_table(catalogue) if isinstance(catalogue, str | Path) else as_frame(catalogue)
     listed = not (on_disk or hasattr(galaxies, "columns"))
     if listed and not isinstance(galaxies, np.ndarray):
-        galaxies = list(galaxies)  # type: ignore[arg-type,assignment]
+        galaxies = list(galaxies)  # type: ignore[arg-type]
     named = any(columns.find_column(table, names) for names in (columns.FILE_NAMES, columns.ALL_ID_NAMES))
     if listed and not (named and all(isinstance(each, str | Path) for each in galaxies)):  # type: ignore[union-attr]
-        return in_memory(galaxies, table)  # type: ignore[arg-type]
+        return in_memory(galaxies, table)
     source = open_described(folder, galaxies)
     if not named:
         raise FusionError(
@@ -46,7 +46,7 @@ def open_described(
     rows = _matching_rows(source, given)
     lacking = source.table.index[rows < 0]
     if listed and not given.cutouts and len(lacking) == len(rows):
-        return in_memory(galaxies, table)  # type: ignore[arg-type]
+        return in_memory(galaxies, table)
     if len(lacking) == len(rows) or (listed and len(lacking)):
         raise FusionError(
             f"{source.path}: the catalogue has no row of its own for {examples(lacking)}. Its 'file' column must name "
