@@ -20,7 +20,7 @@ from fusion.data.simulate import CLASSES, simulate_galaxy
 from fusion.data.sources import open_source
 
 SETS = ("galaxy10-1000", "gz2-folders-1250", "gz2-fractions-5000", "gz2-tree-1000")
-GENERATOR_SETS = ("galaxy10-1000", "gz-rings-470", "gz2-tree-1000", "gz2-fractions-5000")
+GENERATOR_SETS = ("galaxy10-1000", "gz-rings-470", "gz2-tree-1000")
 GENERATOR_SETTINGS = {
     "no shift": (0, 0.2, 0),
     "shift 10%": (0.1, 0.2, 0),
@@ -138,7 +138,7 @@ def accuracy(data: Path, seed: int, among: Path | None) -> None:
 def generator_accuracy(data: Path, seed: int) -> None:
     """Search each image with one generated copy, and then two copies without their original."""
     for name in GENERATOR_SETS:
-        files = image_files(data / name)[:1000]
+        files = image_files(data / name)
         images, ids = [read_picture(file) for file in files], [file.stem for file in files]
         originals = [fingerprint(rgb) for rgb in images]
         for label, settings in GENERATOR_SETTINGS.items():

@@ -58,7 +58,8 @@ def footprint(grey: Floats) -> Floats:
 def is_padded(grey: Floats) -> bool:
     """Tell whether a shift without rotation has left a side of the image black, or filled it by repeating an edge."""
     sides = grey, grey[::-1], grey.T, grey.T[::-1]
-    return any(np.abs(side[0] - side[3]).mean() <= 0.3 * np.abs(side[0, 3:] - side[0, :-3]).mean() for side in sides)
+    steps = (np.median(np.abs([side[0, 3:] - side[3, 3:], side[0, 3:] - side[0, :-3]]), axis=1) for side in sides)
+    return any(inward <= 0.3 * along for inward, along in steps)
 
 
 def detail(grey: Floats, inside: Floats) -> Floats:
