@@ -29,6 +29,7 @@ _CANDIDATES = 6
 # Agreement may be faint over the whole field, or close over a few sources, but never confined to one or two.
 _CHANCE_SPREAD = 2.5
 _MIN_EVIDENCE = 1.9
+_MIN_EVIDENCE_IF_STRETCHED = 3.2  # a stretch can lay any edge-on disc over another
 _SAME_PLACE = 0.05  # of the side; galaxies further apart are two, as a merger's members are
 _NEIGHBOUR_SHIFT = 0.1  # of the side; from here on even a faint source in the centre can be another galaxy
 _STRETCHED = 1.04  # ratio of the axes
@@ -235,7 +236,8 @@ class _Search:
                 self.groups.merge(i, j)
                 continue
             correlation, spread, pose = compare(thumbnail(self.records[i]), thumbnail(self.records[j]), guess)
-            if correlation * max(spread - _CHANCE_SPREAD, 0) <= _MIN_EVIDENCE:
+            needed = _MIN_EVIDENCE_IF_STRETCHED if pose.stretch > _STRETCHED else _MIN_EVIDENCE
+            if correlation * max(spread - _CHANCE_SPREAD, 0) <= needed:
                 continue
             if self._are_neighbours(i, j, pose):
                 self.refused.add((i, j))

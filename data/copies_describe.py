@@ -74,7 +74,7 @@ def detail(grey: Floats, inside: Floats) -> Floats:
 
 def level(image: Floats, faintest: float) -> Floats:
     """Return `image` divided by its local amplitude, without raising what is below `faintest` to the same level."""
-    return image / np.sqrt(blur(image * image, _LOCAL) + faintest**2)
+    return np.asarray(image / np.sqrt(blur(image * image, _LOCAL) + faintest**2))
 
 
 def ring_shape(stretch: complex) -> tuple[complex, complex]:
