@@ -50,8 +50,8 @@ dropout = $(PYTHON) benchmarks/dropout.py $(FROZEN)
 training = $(PYTHON) benchmarks/training.py $(FROZEN)
 
 define junk
-$(PYTHON) benchmarks/junk.py $(FROZEN) $(DATA)/gz2-folders-1250
-$(PYTHON) benchmarks/junk.py $(OUT)/gz2-folders $(GALAXY10)
+$(PYTHON) benchmarks/junk.py $(FROZEN) $(DATA)/gz2-folders-1250 $(DATA)/gz-rings-470/catalogue.csv
+$(PYTHON) benchmarks/junk.py $(OUT)/gz2-folders $(GALAXY10) $(DATA)/gz-rings-470/catalogue.csv
 endef
 
 define finetuning

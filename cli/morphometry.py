@@ -32,6 +32,9 @@ def morphometry(
     extended: Annotated[
         bool, typer.Option("--extended", help="Add statmorph's Sérsic fit, MID and shape asymmetry (far slower).")
     ] = False,
+    join_companions: Annotated[
+        bool, typer.Option("--join-companions", help="Measure a galaxy and a companion that it touches as one.")
+    ] = False,
     panel: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Only draw this galaxy's diagnostic panel. Repeatable.")
     ] = None,
@@ -51,6 +54,7 @@ def morphometry(
         resamples=resamples,
         seed=seed,
         extended=extended,
+        join_companions=join_companions,
     )
     opened = named_source(source, column, workdir)
     if panel:

@@ -8,14 +8,18 @@ from pathlib import Path
 
 from fusion.data.errors import FusionError
 
+_TABLE = "CREATE TABLE results (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
+
 
 class Cache:
     """Bytes by key. Each write is a transaction, so a killed run keeps what it had finished."""
 
-    def __init__(self, connection: sqlite3.Connection, *, read_only: bool = False) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path | None, *, read_only: bool = False) -> None:
         self._connection, self._read_only = connection, read_only
+        if connection.execute("SELECT 1 FROM sqlite_master WHERE type = 'table' AND sql != ?", [_TABLE]).fetchone():
+            raise FusionError(f"{path}: galaxy-fusion did not make this database. Choose another --workdir.")
         connection.execute("PRAGMA page_size = 16384")
-        connection.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value BLOB NOT NULL)")
+        connection.execute(_TABLE.replace("TABLE", "TABLE IF NOT EXISTS"))
 
     def get(self, key: str) -> bytes | None:
         """Return what was stored under a key, if anything."""
@@ -58,7 +62,7 @@ def open_cache(path: Path | None) -> Iterator[Cache]:
     try:
         connection, read_only = _connect(path)
         with closing(connection):
-            yield Cache(connection, read_only=read_only)
+            yield Cache(connection, path, read_only=read_only)
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", "") in ("SQLITE_FULL", "SQLITE_IOERR_WRITE"):
             raise FusionError(f"{path}: no room on the disk. Free some space and run the command again.") from error

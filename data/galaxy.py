@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from fusion.data.errors import GalaxyError
 from fusion.data.hdf5 import read_row, slab_rows
-from fusion.data.stores import digest, file_digest
+from fusion.data.receipts import file_digest
+from fusion.data.stores import digest
 
 MAX_FILE_BYTES = 2**31
 

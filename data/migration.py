@@ -1,71 +1,87 @@
-"""What earlier releases stored. Nothing outside this module knows of their formats."""
+"""What earlier releases stored, brought up to date as it is read. Nothing else knows of their formats."""
 
+import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-import pandas as pd
+import numpy as np
+import pyarrow.parquet as pq
 
 from fusion.data import layout
-from fusion.data.atomic import write_receipt
-from fusion.data.errors import FusionError, NewerFormatError
-from fusion.data.receipts import files_in, hashes, read_receipt
-from fusion.data.stores import read_json, read_parquet_metadata
 
-# The files that hold a folder's format version.
-_RECORDS = (".zattrs", "model.json", "backbone.json", layout.SECTION_RECORD)
-# Files that bear none. A user may have edited them, so they are kept when they are replaced.
-_UNMARKED = (layout.REPORT, layout.SPLIT, layout.LEAK_FREE_SPLIT, "fusion-split.csv", layout.LABEL_NEXT)
-_RANKED = "rank id label predicted confidence entropy mutual_information unlike_training leakage"
+FORMAT_VERSION = 3
+METADATA_KEY = b"galaxy_fusion"
+type Content = dict[str, Any]
 
 
-def _bears_our_mark(path: Path) -> bool:
-    try:
-        if path.is_dir():
-            return any(read_json(path / name) for name in _RECORDS if (path / name).exists())
-        if path.suffix == ".parquet":
-            return bool(read_parquet_metadata(path))
-        return path.suffix == ".json" and bool(read_json(path))
-    except NewerFormatError:
-        raise
-    except FusionError:
-        return False
-
-
-def _untouched_ranking(folder: Path) -> bool:
-    """Tell whether ``label-next.csv`` has only the columns and labels that it was written with."""
+def _image_digest(folder: Path) -> str | None:
     with suppress(OSError, ValueError, KeyError):
-        ranked = pd.read_csv(folder / layout.LABEL_NEXT, dtype=str, keep_default_na=False)
-        labels = pd.read_parquet(folder / layout.UNCERTAINTY_TABLE).set_index("id")["label"]
-        return " ".join(ranked) == _RANKED and ranked["label"].equals(ranked["id"].map(labels).fillna(""))
-    return False
+        if (table := folder / layout.MORPHOMETRY_TABLE).exists():
+            return str(json.loads(pq.read_schema(table).metadata[METADATA_KEY])["image_digest"])
+        return str(json.loads((folder / layout.FEATURES / ".zattrs").read_bytes())["image_digest"])
+    return None
 
 
-def _adopt(folder: Path, names: tuple[str, ...]) -> None:
-    ours = filter(_bears_our_mark, (path for name in names for path in folder.glob(name)))
-    if not (stores := [path for path in ours if read_receipt(path) is None]):
-        return
-    unmarked = [folder / name for name in _UNMARKED] + list(folder.glob(f"{layout.PANELS}/*.png"))
-    for path in unmarked:
-        if path.is_file() and read_receipt(path) is None:
-            trusted = path.name == layout.LABEL_NEXT and _untouched_ranking(folder)
-            write_receipt(path, hashes(path, ["."]) if trusted else {".": []})
-    demo, record = folder / layout.DEMO_CATALOGUE.parent, folder / layout.SOURCE_RECORD
-    if record in stores and demo.exists() and Path(read_json(record)["relative_source"]) == layout.DEMO_CATALOGUE:
-        write_receipt(demo, hashes(demo, files_in(demo)))
-    for path in stores:
-        if path.parent.name == layout.FIGURES:
-            items = read_json(path / layout.SECTION_RECORD)["content"]
-            figures: dict[str, list[str]] = {f"{item['name']}.pdf": [] for item in items if item["kind"] == "figure"}
-            write_receipt(path, figures | hashes(path, [layout.SECTION_RECORD]))
-        else:
-            write_receipt(path, hashes(path, files_in(path)))
+def _source(path: Path, record: Content) -> Content:
+    # Format 1 describes no galaxy, so its source is known by all the images that its stores were made from.
+    if "landmarks" in record:
+        return record
+    return {"column_names": {}, "landmarks": {}, "image_digest": _image_digest(path.parent), **record}
 
 
-def adopt(folder: Path) -> None:
-    """Give receipts to the outputs in a locked work folder that have none, as those of formats 1 and 2 do not.
+def _split(path: Path, record: Content) -> Content:
+    return {"extended": False, "images": None, **record}
 
-    A store from a later release is refused.
-    """
-    _adopt(folder, (*layout.OUTPUTS, f"{layout.FIGURES}/other-splits", layout.SOURCE_RECORD))
-    for study in (folder / layout.STUDY, *folder.glob(f"{layout.EARLIER}/study-*/{layout.STUDY}")):
-        _adopt(study, ("cells/[!.]*", f"{layout.FIGURES}/[!.]*", "results.zarr", "study.json"))
+
+def _features(path: Path, about: Content) -> Content:
+    exact = (about["recipe"] or {}).get("precision") == "fp32"
+    return {"cautions": {}, "precision_asked": "fp32" if exact else "auto", **about}
+
+
+def _morphometry(path: Path, about: Content) -> Content:
+    # A companion was always measured with its galaxy. Models need that again, but no user asked for it.
+    return {**about, "settings_asked": about["settings"], "settings": about["settings"] | {"join_companions": True}}
+
+
+def _model(path: Path, record: Content) -> Content:
+    columns = {
+        "morphometry": ["concentration", "asymmetry", "smoothness", "gini", "m20"],
+        "colours": ["g_r", "u_r", "abs_mag_r"],
+    }
+    inputs = {
+        name: _morphometry(path, about) if name == "morphometry" else about for name, about in record["inputs"].items()
+    }
+    return {"columns": columns, "modalities_asked": None, **record, "inputs": inputs}
+
+
+def _weights(path: Path, arrays: Content) -> Content:
+    if "novelty.centres" in arrays:
+        return arrays
+    # Their limits are plain quantiles, too tight for few galaxies. They have no radius in pixels and no class means.
+    return {
+        "calibration.stray": np.array(0.0),
+        **arrays,
+        "novelty.slack": np.array(1 + 3 / max(len(arrays["calibration.codes"]), 1)),
+        "novelty.limits": np.append(np.inf, arrays["novelty.limits"]),
+        "novelty.centres": np.empty((0, len(arrays["novelty.mean"]))),
+        "novelty.counts": np.empty(0, int),
+        "novelty.spread": np.array(0.0),
+    }
+
+
+_MIGRATIONS: dict[str, Callable[[Path, Content], Content]] = {
+    layout.SOURCE_RECORD: _source,
+    layout.SPLIT_RECORD: _split,
+    layout.FEATURES: _features,
+    layout.MORPHOMETRY_TABLE: _morphometry,
+    "model.json": _model,
+    ".safetensors": _weights,
+}
+
+
+def migrate(path: Path, content: Content) -> Content:
+    """Return a store's record, or a model's arrays, as this release would have written them. The file is unchanged."""
+    step = _MIGRATIONS.get(path.name) or _MIGRATIONS.get(path.suffix)
+    return content if step is None or content.get("format_version") == FORMAT_VERSION else step(path, content)

@@ -13,9 +13,10 @@ from fusion.data import sky
 from fusion.data.atomic import atomic_path
 from fusion.data.fingerprint import digest
 from fusion.data.matching import SAME_GALAXY_ARCSEC, directions, find_twins
+from fusion.data.migration import FORMAT_VERSION, METADATA_KEY
 from fusion.data.rendering import rendered_alike
 from fusion.data.shelf import Shelf
-from fusion.data.stores import FORMAT_VERSION, METADATA_KEY, check_version, reading
+from fusion.data.stores import check_version, reading
 
 # From the most to the least influence on the weights.
 ROLES = ("trained", "selected", "calibrated")

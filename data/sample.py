@@ -13,6 +13,7 @@ from fusion.data.errors import FusionError, examples
 from fusion.data.matching import find_twins, load_roster, twin_groups
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
+from fusion.data.receipts import file_digest
 from fusion.data.sources import Source
 from fusion.data.split_files import read_split, read_written_split, write_split
 from fusion.data.splits import (
@@ -24,7 +25,7 @@ from fusion.data.splits import (
     extend_parts,
     require_class_sizes,
 )
-from fusion.data.stores import digest, file_digest, read_json, write_json
+from fusion.data.stores import digest, read_json, write_json
 from fusion.data.workdir import Workdir, open_workdir
 
 KEY_LETTERS = 16
@@ -109,7 +110,7 @@ class ChosenSplit:
     def store(self, workdir: Workdir, sample: Sample) -> None:
         """Make this the work folder's split. One that no seed gives again, as the user's own, is never overwritten."""
         before = _split_record(workdir) if (workdir / layout.SPLIT).exists() else {}
-        users, dropped = before is None, bool(before and before.get("extended") and not self.extended)
+        users, dropped = before is None, bool(before and before["extended"] and not self.extended)
         if users and read_split(workdir / layout.SPLIT).equals(self.parts):
             return
         with together():
@@ -149,7 +150,7 @@ def _carried(earlier: pd.Series, then: list[str], now: pd.Series) -> pd.Series:
 def _extended(sample: Sample, earlier: pd.Series, settings: SplitSettings, images: list[str] | None) -> ChosenSplit:
     """Carry a split over to a changed source, unless that leaves a class out of a part that needs it."""
     fresh = sample.split(settings)
-    # Before 0.3 a split's record held no images, without which a renumbered source cannot be told.
+    # Without the images, a renumbered source cannot be told.
     if images is not None:
         carried = _carried(earlier, images, sample.images(fresh.index))
         kept, labels = sample.split(settings, carried), sample.roster.loc[fresh.index, "label"]
@@ -175,8 +176,8 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
             if settings == stored:
                 earlier = read_written_split(workdir / layout.SPLIT)
                 if record["sample"] == sample.digest():
-                    return ChosenSplit(earlier, stored, record.get("extended", False))
-                return _extended(sample, earlier, stored, record.get("images"))
+                    return ChosenSplit(earlier, stored, record["extended"])
+                return _extended(sample, earlier, stored, record["images"])
         elif record is None or protocol is None:
             file = workdir / layout.SPLIT
             note(f"Using your own split in {file}.")

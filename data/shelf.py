@@ -6,6 +6,8 @@ import weakref
 from pathlib import Path
 from typing import IO
 
+from fusion.data.cache import may_write
+
 # A small sample stays in memory, and needs no file.
 BYTES_IN_MEMORY = 2**27
 HEAD_BYTES = 17
@@ -39,7 +41,8 @@ class Shelf:
     """A temporary file in ``folder``, or the system's. It has no name, and goes with the last `Shelved` on it."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._folder, self._room, self._end = folder, BYTES_IN_MEMORY, 0
+        self._folder = folder if folder and may_write(folder) else None
+        self._room, self._end = BYTES_IN_MEMORY, 0
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 

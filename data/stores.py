@@ -13,11 +13,8 @@ import pyarrow.parquet as pq
 
 from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError, NewerFormatError
+from fusion.data.migration import FORMAT_VERSION, METADATA_KEY, migrate
 from fusion.data.receipts import altered
-from fusion.data.receipts import file_digest as file_digest
-
-FORMAT_VERSION = 3
-METADATA_KEY = b"galaxy_fusion"
 
 
 def digest(*parts: object) -> str:
@@ -40,7 +37,7 @@ class Record(dict[str, Any]):
 
 
 def check_version(path: Path, metadata: Mapping[str, Any]) -> Record:
-    """Return a store's metadata, unless this release did not write it and cannot read it."""
+    """Return a store's metadata in today's format. One that is not ours, or is from a later release, is refused."""
     path = path.parent if path.name == ".zattrs" else path
     version = metadata.get("format_version")
     if not isinstance(version, int):
@@ -53,7 +50,7 @@ def check_version(path: Path, metadata: Mapping[str, Any]) -> Record:
             f"{path}: format version {version} is newer than this release reads ({FORMAT_VERSION}). "
             "Upgrade galaxy-fusion."
         )
-    record = Record(metadata)
+    record = Record(migrate(path, dict(metadata)))
     record.path = path
     return record
 

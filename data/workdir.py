@@ -12,14 +12,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fusion.data import layout
+from fusion.data.adoption import adopt
 from fusion.data.atomic import journalled, move_away, place_for_earlier, require_replaceable, sweep
 from fusion.data.errors import FusionError, GalaxyError
 from fusion.data.keys import fill_keys
-from fusion.data.migration import adopt
+from fusion.data.migration import FORMAT_VERSION
 from fusion.data.progress import note
 from fusion.data.receipts import RECEIPT, State, read_receipt, state
 from fusion.data.sources import Source, open_source
-from fusion.data.stores import FORMAT_VERSION, read_json, read_parquet, write_json
+from fusion.data.stores import read_json, write_json
 from fusion.data.tables import check_output
 
 LANDMARKS = 16
@@ -115,7 +116,7 @@ class Workdir:
             return absolute
         # A source that was moved or copied together with the work folder is the one that is meant. A namesake is not.
         with suppress(FusionError):
-            if "landmarks" not in record or self._recognises(open_source(relative, record["column_names"]), record):
+            if self._recognises(open_source(relative, record["column_names"]), record):
                 return relative
         return absolute
 
@@ -124,14 +125,8 @@ class Workdir:
 
     def _recognises(self, source: Source, record: dict[str, Any]) -> bool:
         """Tell whether a source holds the galaxies that this folder's work was done on, under the same ids."""
-        if "landmarks" not in record:
-            # Format 1 has none. It knows a source by its place beside the folder, or by its stores' images.
-            if self._remembered().exists():
-                return True
-            if (self / layout.MORPHOMETRY_TABLE).exists():
-                return read_parquet(self / layout.MORPHOMETRY_TABLE)[1]["image_digest"] == source.image_digest
-            attributes = self / layout.FEATURES / ".zattrs"
-            return not attributes.exists() or read_json(attributes)["image_digest"] == source.image_digest
+        if not record["landmarks"]:
+            return record["image_digest"] in (None, source.image_digest)
         agreeing = [
             not any(marks)
             or any(then and then == now for then, now in zip(marks, _landmark(source, name), strict=True))
@@ -171,7 +166,7 @@ class Workdir:
         remembered = self._remembered()
         moved = may_have_moved and not remembered.exists() and self._holds_work()
         ours = moved or remembered.resolve() == Path(source).resolve()
-        return {**(read_json(self._record).get("column_names", {}) if ours else {}), **given}
+        return {**(read_json(self._record)["column_names"] if ours else {}), **given}
 
     def open(self, source: str | Path | Source, *, may_have_moved: bool = False) -> Source:
         """Open a source with the columns that it names, and any others that were named for it here."""
@@ -210,7 +205,7 @@ class Workdir:
                 f"{remembered}, the source of {self.path}, is gone. "
                 "If it moved, run `fusion extract-features` on its new place; nothing is computed twice."
             )
-        opened = open_source(remembered, read_json(self._record).get("column_names"))
+        opened = open_source(remembered, read_json(self._record)["column_names"])
         fill_keys(opened.cutouts, self.cache)
         return opened
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from fusion.data.errors import FusionError
 from fusion.data.provenance import Provenance
-from fusion.data.stores import digest, file_digest, read_json, reading, write_json
+from fusion.data.receipts import file_digest
+from fusion.data.stores import digest, read_json, reading, write_json
 from fusion.features import hub
 from fusion.features.readout import ReadOut, default_readout
 

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from fusion.data.errors import FusionError
-from fusion.data.stores import file_digest
+from fusion.data.receipts import file_digest
 from fusion.features.backbone import Backbone
 from fusion.features.hub import WEIGHTS
 from fusion.features.readout import IMAGENET_MEAN, IMAGENET_STD, ReadOut, cell_distances, gaussian_weights

@@ -11,8 +11,9 @@ from fusion.data.errors import FusionError
 from fusion.data.images import decoding_version
 from fusion.data.layout import DEFAULT_WORKDIR, FEATURES
 from fusion.data.provenance import Provenance
+from fusion.data.receipts import file_digest
 from fusion.data.sources import Source
-from fusion.data.stores import digest, file_digest
+from fusion.data.stores import digest
 from fusion.data.stretch import STRETCHES
 from fusion.data.workdir import open_workdir
 from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone

@@ -11,9 +11,10 @@ import zarr
 
 from fusion.data.arrays import FloatArray
 from fusion.data.atomic import atomic_path
+from fusion.data.migration import FORMAT_VERSION
 from fusion.data.provenance import COLUMNS, Provenance
 from fusion.data.shelf import Shelf
-from fusion.data.stores import FORMAT_VERSION, check_version, damaged, reading
+from fusion.data.stores import check_version, damaged, reading
 
 FINGERPRINTS_PER_CHUNK = 2048
 

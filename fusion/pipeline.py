@@ -14,9 +14,9 @@ from fusion.data.errors import FusionError
 from fusion.data.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
 from fusion.data.photometry import colours_are_stale, rematch_colours
 from fusion.data.progress import note
-from fusion.data.receipts import State, files_in, hashes, state
+from fusion.data.receipts import State, file_digest, files_in, hashes, state
 from fusion.data.sources import Source
-from fusion.data.stores import file_digest, read_json, read_parquet_metadata
+from fusion.data.stores import read_json, read_parquet_metadata
 from fusion.data.workdir import Workdir, open_workdir
 from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
 
@@ -123,7 +123,9 @@ def run(
                 [FEATURES],
                 lambda: fusion.extract_features(opened, workdir, **asdict(embedding)),
             )
-        stored = read_parquet_metadata(folder / MORPHOMETRY)["settings"] if (folder / MORPHOMETRY).exists() else {}
+        stored = (
+            read_parquet_metadata(folder / MORPHOMETRY)["settings_asked"] if (folder / MORPHOMETRY).exists() else {}
+        )
         settings = MorphometrySettings(**stored)
         companions = [path for each in galaxies for path in each.companions if path]
         step(

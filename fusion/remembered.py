@@ -46,9 +46,10 @@ def embedding(folder: Workdir, **options: Any) -> Embedding | None:
     kept = Embedding(views=recipe["views"], greyscale=recipe["greyscale"])
     # A pooling and a precision that suited one backbone may not suit another.
     if "backbone" not in given or open_backbone(given["backbone"]).identity == recipe["weights"]:
-        precision = about.get("precision_asked", "fp32" if recipe["precision"] == "fp32" else "auto")
         backbone = given.get("backbone") or find_backbone(about, folder.path).name
-        kept = replace(kept, backbone=backbone, pooling=recipe["readout"]["pooling"], precision=precision)
+        kept = replace(
+            kept, backbone=backbone, pooling=recipe["readout"]["pooling"], precision=about["precision_asked"]
+        )
     return replace(kept, **given)
 
 
@@ -57,6 +58,6 @@ def training(folder: Workdir, **options: Any) -> Training:
     kept, stored = Training(), folder / layout.MODEL / MODEL_RECORD
     if stored.exists():
         record = read_json(stored)
-        kept = Training(record["folds"], record["seed"], record.get("modalities_asked"))
+        kept = Training(record["folds"], record["seed"], record["modalities_asked"])
     kept = replace(kept, **_given(options))
     return replace(kept, cv=kept.cv or None)

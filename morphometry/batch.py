@@ -72,6 +72,7 @@ def measure_morphometry(
         metadata = {
             "pixel_kind": measured.pixel_kind,
             "settings": asdict(settings),
+            "settings_asked": asdict(settings),
             "source": str(opened.path),
             "image_digest": opened.image_digest,
             "simulated": opened.simulated,

@@ -90,6 +90,7 @@ def cutout_scene(
         psf=companions.psf,
         position=companions.position,
         stretched=pixel_kind(cutout, settings) == "display",
+        join_companions=settings.join_companions,
     )
     if companions.segmap is None and companions.weight is None:
         return scene

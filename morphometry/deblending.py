@@ -42,13 +42,14 @@ class Rules:
 
     ``soften`` puts heights on a display-like scale. ``glare`` is the height above the target's peak, on that scale,
     at which a neighbour is never part of it: here 20 times the brightness. Flux is taken to be
-    sinh(height / ``e_fold``).
+    sinh(height / ``e_fold``). With ``join``, no companion is a rival.
     """
 
     soften: bool = True
     glare: float = SOFTENING * math.log(20)
     enlargement: float = 1.0
     e_fold: float = SOFTENING
+    join: bool = False
 
     @classmethod
     def for_picture(cls, size: int, noise: float) -> Rules:
@@ -91,7 +92,7 @@ def isolate(
     stars.pop(own, None)
     light = np.sinh(flat[pixels].astype(np.float64) / rules.e_fold)
     fluxes = np.bincount(owners, light)
-    on_nucleus = not relief.is_apart(place(own), (column, row))
+    on_nucleus = not (rules.join or relief.is_apart(place(own), (column, row)))
 
     def is_rival(target: set[int], other: set[int], saddle: float) -> bool:
         summit = max(other, key=peaks.__getitem__)

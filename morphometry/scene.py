@@ -55,6 +55,7 @@ def make_scene(
     psf: ArrayLike | None = None,
     position: tuple[float, float] | None = None,
     stretched: bool = False,
+    join_companions: bool = False,
 ) -> Scene:
     """Build a scene from the arguments of `measure`. ``stretched`` says that the pixels are a display stretch."""
     pixels = _plane("image", image)
@@ -77,8 +78,8 @@ def make_scene(
             raise GalaxyError(f"label {label} was given without a segmap")
         if ignored is None and not stretched:
             ignored = padding(pixels)
-        pixels, labels, ignored, relief = segment(pixels, ignored, x, y, stretched=stretched)
-        return Scene(pixels, labels, TARGET, ignored, noise, gain, kernel, (x, y), relief)
+        pixels, labels, ignored, relief = segment(pixels, ignored, x, y, stretched=stretched, join=join_companions)
+        return Scene(pixels, labels, TARGET, ignored, noise, gain, kernel, (x, y), None if join_companions else relief)
 
     labels = _plane("segmap", segmap, pixels.shape)
     if labels.dtype.kind == "f" and not (labels == np.round(labels)).all():

@@ -1,5 +1,7 @@
 """Subtract the sky, find the target and mask its neighbours."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 
@@ -23,7 +25,7 @@ _GROWTH = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 
 
 def segment(
-    image: FloatArray, mask: BoolArray | None, x: float, y: float, *, stretched: bool
+    image: FloatArray, mask: BoolArray | None, x: float, y: float, *, stretched: bool, join: bool = False
 ) -> tuple[FloatArray, IntArray, BoolArray, Relief]:
     """Return the sky-subtracted image, a segmap of the source at (x, y), a mask of all else, and its relief."""
     usable = np.isfinite(image) if mask is None else np.isfinite(image) & ~mask
@@ -53,7 +55,7 @@ def segment(
     detected = real.take(islands)
     row, column = nearest_pixel(detected, x, y)
     rules = Rules.for_picture(min(image.shape), noise * scale) if stretched else Rules()
-    target, relief = isolate(significance, islands == islands[row, column], row, column, rules)
+    target, relief = isolate(significance, islands == islands[row, column], row, column, replace(rules, join=join))
 
     neighbours = cv2.dilate((detected & ~target).view(np.uint8), _GROWTH).view(np.bool_) & ~target
     flat -= level * scale

@@ -28,6 +28,8 @@ class MorphometrySettings:
         The number of noise draws behind each error bar (0 for none), and their seed.
     extended
         Also run statmorph for the Sérsic fit, the MID statistics and the shape asymmetry.
+    join_companions
+        Measure a galaxy and any companion that bright light joins to it as one system, as a study of mergers may want.
     """
 
     band: str | None = None
@@ -38,6 +40,7 @@ class MorphometrySettings:
     resamples: int = 0
     seed: int = 0
     extended: bool = False
+    join_companions: bool = False
 
     def __post_init__(self) -> None:
         require_choice("weight kind", self.weight_kind, WEIGHT_KINDS)

@@ -12,7 +12,8 @@ import pytest
 import xarray as xr
 
 import fusion
-from fusion.data.stores import FORMAT_VERSION, read_json, read_parquet, write_parquet
+from fusion.data.migration import FORMAT_VERSION
+from fusion.data.stores import read_json, read_parquet, write_parquet
 from fusion.features.backbone import open_backbone
 from fusion.features.store import Features
 

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -64,6 +66,13 @@ def test_a_users_file_with_one_of_our_names_stops_the_job_before_any_work(name, 
     status, _, errors = command("run", survey[0], "--backbone", backbone, "-w", ".")
     assert (status, name.split("/")[0] in errors, "will not be replaced" in errors) == (1, True, True)
     assert (Path(name).read_text(), Path("features.zarr").exists()) == (MINE, False)
+
+
+def test_a_users_database_is_not_taken_for_the_cache(command, survey):
+    with closing(sqlite3.connect("cache.sqlite")) as database:
+        database.execute("CREATE TABLE results (name, value)")
+    before, (status, _, errors) = Path("cache.sqlite").read_bytes(), command("split", survey[0], "-w", ".")
+    assert (status, "cache.sqlite" in errors, Path("cache.sqlite").read_bytes()) == (1, True, before)
 
 
 def test_colours_do_not_replace_their_own_input(command, survey):

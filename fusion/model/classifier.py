@@ -2,15 +2,13 @@
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from fusion.data.arrays import BoolArray, FloatArray
-from fusion.data.errors import FusionError
+from fusion.data.migration import migrate
 from fusion.data.splits import assign_folds, calibration_share
 from fusion.data.stores import reading
 from fusion.model.calibration import Calibration
@@ -33,22 +31,6 @@ MOST_CALIBRATED = 8192
 def _embeddings(inputs: Stored) -> FloatArray | Picked:
     """Return the image inputs, which have no columns in a model without that branch."""
     return inputs["image"] if "image" in inputs else np.empty((len(next(iter(inputs.values()))), 0))
-
-
-def _migrated(arrays: dict[str, Any]) -> dict[str, Any]:
-    """Return the arrays of a model of format 1 or 2 as they are stored today."""
-    if "novelty.centres" in arrays:
-        return arrays
-    # Their limits are plain quantiles, too tight for few galaxies. They have no radius in pixels and no class means.
-    return {
-        "calibration.stray": np.array(0.0),
-        **arrays,
-        "novelty.slack": np.array(1 + 3 / max(len(arrays["calibration.codes"]), 1)),
-        "novelty.limits": np.append(np.inf, arrays["novelty.limits"]),
-        "novelty.centres": np.empty((0, len(arrays["novelty.mean"]))),
-        "novelty.counts": np.empty(0, int),
-        "novelty.spread": np.array(0.0),
-    }
 
 
 @dataclass(frozen=True)
@@ -87,16 +69,13 @@ class Classifier:
     @classmethod
     def read(cls, path: Path, widths: dict[str, int]) -> Classifier:
         """Read what `write` stored, for a net with these input widths."""
-        try:
-            with reading(path):
-                arrays = _migrated(load_file(path))
-                calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
-                with torch.random.fork_rng(devices=[]):
-                    net = FusionNet(widths, len(calibration.bias), joint="net.joint.weight" in arrays).eval()
-                net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
-                novelty = Novelty(*(arrays[f"novelty.{field.name}"][()] for field in fields(Novelty)))
-        except SafetensorError as error:
-            raise FusionError(f"{path}: damaged ({error}). Run `fusion train` again.") from error
+        with reading(path):
+            arrays = migrate(path, load_file(path))
+            calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
+            with torch.random.fork_rng(devices=[]):
+                net = FusionNet(widths, len(calibration.bias), joint="net.joint.weight" in arrays).eval()
+            net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
+            novelty = Novelty(*(arrays[f"novelty.{field.name}"][()] for field in fields(Novelty)))
         return cls(net, calibration, novelty)
 
 

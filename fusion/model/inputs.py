@@ -14,8 +14,6 @@ Columns = Mapping[str, Sequence[str]]
 
 # No size or depth is among them, as those belong to the survey as much as to the galaxy.
 TABLE_COLUMNS = {"morphometry": [*STATISTICS, "ellipticity"], "colours": list(COLOURS)}
-# A model of format 1 does not name its columns.
-FORMAT_1_COLUMNS = {"morphometry": list(STATISTICS), "colours": list(COLOURS)}
 # The entries of a store's description that tell one way of making it from another.
 METHOD = ("backbone", "imported_from", "recipe", "pixel_kind", "settings", "conventions")
 

@@ -14,9 +14,10 @@ from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, require_choice
 from fusion.data.photometry import colours_are_stale
 from fusion.data.provenance import Provenance
+from fusion.data.receipts import file_digest
 from fusion.data.sample import Sample
 from fusion.data.splits import class_codes
-from fusion.data.stores import file_digest, read_parquet
+from fusion.data.stores import read_parquet
 from fusion.data.workdir import Workdir
 from fusion.features.store import Features
 from fusion.model.inputs import TABLE_COLUMNS, Columns, difference, table_inputs

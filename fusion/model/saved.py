@@ -15,7 +15,7 @@ from fusion.data.provenance import Provenance
 from fusion.data.stores import read_json, read_parquet, write_json, write_parquet
 from fusion.features import hub
 from fusion.features.backbone import GALAXIES, RECORD, find_backbone
-from fusion.model.inputs import FORMAT_1_COLUMNS, Columns
+from fusion.model.inputs import Columns
 
 MODEL_RECORD, WEIGHTS, HELD_OUT = "model.json", "weights.safetensors", "held-out.parquet"
 
@@ -51,7 +51,7 @@ class SavedModel:
     @property
     def columns(self) -> Columns:
         """The columns that the net reads of each table."""
-        columns: Columns = self.record.get("columns", FORMAT_1_COLUMNS)
+        columns: Columns = self.record["columns"]
         return columns
 
     def weights(self, fold: int | None = None) -> Path:

@@ -17,12 +17,13 @@ from fusion.data.cluster import clustered, run_all
 from fusion.data.errors import FusionError, require_range
 from fusion.data.images import read_rgb
 from fusion.data.layout import DEFAULT_WORKDIR, EARLIER, FIGURES, REPORT, SPLIT, STUDY
+from fusion.data.migration import FORMAT_VERSION
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.sample import Sample
 from fusion.data.sources import Source
 from fusion.data.split_files import write_split
-from fusion.data.stores import FORMAT_VERSION, digest, read_json, write_json
+from fusion.data.stores import digest, read_json, write_json
 from fusion.data.votes import Votes, read_votes
 from fusion.data.workdir import Workdir, open_workdir
 from fusion.features.backbone import Backbone, open_backbone

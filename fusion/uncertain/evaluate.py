@@ -11,8 +11,9 @@ import xarray as xr
 from fusion.data import layout
 from fusion.data.atomic import atomic_path, together
 from fusion.data.errors import require_range
+from fusion.data.migration import FORMAT_VERSION
 from fusion.data.progress import note
-from fusion.data.stores import FORMAT_VERSION, write_json, write_parquet
+from fusion.data.stores import write_json, write_parquet
 from fusion.data.tables import write_table
 from fusion.data.workdir import open_workdir
 from fusion.model.classifier import Classifier
