@@ -21,7 +21,7 @@ import fusion
 from fusion.data.galaxy import Galaxy
 from fusion.data.images import read_rgb
 from fusion.data.workdir import Workdir
-from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.embedding import Embedder
 
 
@@ -48,10 +48,10 @@ def main():
     source, backbone = fusion.open_source(given.source), open_backbone(DEFAULT_BACKBONE)
     galaxies, labels = source.galaxies(), source.table["label"].to_numpy(str)
     chosen = np.sort(np.random.default_rng(0).permutation(len(galaxies))[: given.galaxies])
-    following = backbone.read_with("centre")
+    following = backbone.settings_for("centre")
     columns = []
-    for readout in (following, replace(following, span=None, field=168 / 256)):
-        embed = Embedder(backbone, readout, "auto", 1, False, Workdir(given.workdir).cache)
+    for encoding in (following, replace(following, span=None, field=168 / 256)):
+        embed = Embedder(backbone, encoding, "auto", 1, False, Workdir(given.workdir).cache)
         trained, cells = embed(galaxies, source.path).embeddings, []
         probes = [
             (make_pipeline(StandardScaler(), RidgeClassifier(800)).fit(trained[train], labels[train]), test)
@@ -62,7 +62,7 @@ def main():
             right = sum(
                 ((p.predict(done.embeddings) == labels[chosen]) & np.isin(chosen, test)).sum() for p, test in probes
             )
-            cautioned = f" | {len(done.cautions) / len(chosen):.0%}" if readout.span else ""
+            cautioned = f" | {len(done.cautions) / len(chosen):.0%}" if encoding.span else ""
             cells.append(f"{right / len(chosen):.3f}{cautioned}")
         columns.append(cells)
     print("| Cutouts | Accuracy | With a caution | Accuracy with a fixed frame |\n" + "|---" * 4 + "|")

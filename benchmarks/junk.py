@@ -21,7 +21,7 @@ from fusion.data.matching import load_roster
 from fusion.data.simulate import simulate_galaxy
 from fusion.data.sources import in_memory, open_source
 from fusion.data.workdir import Workdir
-from fusion.features.backbone import find_backbone
+from fusion.features.backbones.backbone import find_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.store import Features
 from fusion.model.classifier import fit_classifier

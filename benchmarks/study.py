@@ -20,14 +20,14 @@ from PIL import Image
 
 from fusion.data.sources import open_source
 from fusion.data.votes import read_votes
-from fusion.features import loop
-from fusion.features.augment import Seeded, albumentations
-from fusion.features.configurations import ASPECT, ZOOM, Configuration, transforms
-from fusion.features.dirichlet import vote_loss
-from fusion.features.pixel_cache import PixelCache
-from fusion.features.plates import grey_plate
+from fusion.features.backbones.settings import EncoderSettings
+from fusion.features.framing.grey import grey_square
 from fusion.features.precision import best_device, hardware
-from fusion.features.readout import ReadOut
+from fusion.features.training import loop
+from fusion.features.training.augment import Seeded, albumentations
+from fusion.features.training.pixel_cache import PixelCache
+from fusion.study.configurations import ASPECT, ZOOM, Configuration, transforms
+from fusion.study.dirichlet import vote_loss
 from fusion.study.network import build_network, network_config
 from fusion.study.settings import StudySettings
 
@@ -74,10 +74,10 @@ def compare(galaxies, targets, schema, size, scratch):
     device, settings, loss = best_device(), StudySettings(image_size=size), partial(vote_loss, schema)
     batch, loaders = settings.batch_size, loop.loader_count(device, size)
     how = loop.LoopSettings(1, batch, 1, 0, loop.training_precision(device), loaders, cosine=False)
-    decode = partial(PixelCache, galaxies, scratch / str(size), partial(grey_plate, size=size, field=settings.field))
+    decode = partial(PixelCache, galaxies, scratch / str(size), partial(grey_square, size=size, field=settings.field))
     decoding, augment = seconds(decode), Seeded(transforms(Configuration.named("Original"), size, ZOOM))
-    readout = ReadOut("cls", size, settings.field, grey=True)
-    network = build_network(network_config(settings, None), readout, targets.shape[1], None).to(device)
+    encoding = EncoderSettings("cls", size, settings.field, grey=True)
+    network = build_network(network_config(settings, None), encoding, targets.shape[1], None).to(device)
     stock = timm.create_model(settings.architecture, in_chans=1, num_classes=targets.shape[1]).to(device)
     optimisers = torch.optim.AdamW(stock.parameters()), torch.optim.AdamW(network.parameters(), fused=True)
     # One batch first, to warm both up.

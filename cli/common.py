@@ -55,7 +55,7 @@ FoldsOption = Annotated[
 ]
 PhotometryOption = Annotated[Path | None, typer.Option(metavar="TABLE", help="SDSS u, g and r, with ids or positions.")]
 BackboneOption = Annotated[
-    str, typer.Option(metavar="NAME|DIR", help="A DINOv2 size, a timm model, or a folder of weights.")
+    str, typer.Option(metavar="NAME|DIR", help="A DINOv2 size, a timm or transformers model, or a folder of weights.")
 ]
 PoolingOption = Annotated[
     Literal["centre", "cls"] | None,

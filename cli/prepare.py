@@ -55,7 +55,7 @@ def finetune(
     source: SourceArgument,
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     model: Annotated[
-        Literal["dinov2", "efficientnet-b0", "simple-cnn"], typer.Option(help="What to train.")
+        Literal["dinov2", "efficientnet-b0", "simple-cnn", "transformers"], typer.Option(help="What to train.")
     ] = "dinov2",
     split: SplitOption = None,
     backbone: Annotated[str | None, typer.Option(metavar="NAME|DIR", help="Start from these weights.")] = None,

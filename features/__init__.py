@@ -1,1 +1,1 @@
-"""Pixels to embeddings: backbones, read-outs, augmentation and fine-tuning."""
+"""Pixels to embeddings: backbones, framing, extraction and training."""

@@ -23,10 +23,10 @@ from fusion.data.shelf import Shelf
 from fusion.data.stores import digest
 from fusion.data.stretch import STRETCHES
 from fusion.features import precision as arithmetic
-from fusion.features.backbone import Backbone
-from fusion.features.encoders import load_encoder
-from fusion.features.framing import Caution
-from fusion.features.readout import GRID, ReadOut
+from fusion.features.backbones.backbone import Backbone
+from fusion.features.backbones.settings import EncoderSettings
+from fusion.features.framing.following import Caution
+from fusion.features.framing.frames import cut_views, most_views
 
 # A cached embedding ends with one more number: the place of its stretch, plus this many times its cautions.
 STRETCH_CODES = 8
@@ -52,21 +52,32 @@ class Embedder:
     """
 
     def __init__(
-        self, backbone: Backbone, readout: ReadOut, precision: str, views: int, greyscale: bool, cache: Path | None
+        self,
+        backbone: Backbone,
+        settings: EncoderSettings,
+        precision: str,
+        views: int,
+        greyscale: bool,
+        cache: Path | None,
     ) -> None:
-        require_range("views", views, 1, readout.most_views)
-        self.backbone, self.readout, self.views, self.greyscale, self.cache = backbone, readout, views, greyscale, cache
+        require_range("views", views, 1, most_views(settings))
+        self.backbone, self.settings, self.views, self.greyscale, self.cache = (
+            backbone,
+            settings,
+            views,
+            greyscale,
+            cache,
+        )
         self.device = arithmetic.best_device()
         self._runner: arithmetic.Runner | None = None
         self._lock = threading.Lock()
-        tokens = (readout.tokens or GRID**2) if backbone.family == "dinov2" else readout.size**2 // 32**2
-        self._frames_at_once = max(1, TOKENS_PER_BATCH[self.device.type] // tokens)
+        self._frames_at_once = max(1, TOKENS_PER_BATCH[self.device.type] // backbone.family.tokens(settings))
         self.precision = self._checked_precision() if precision == "auto" else precision
 
     def __getstate__(self) -> dict[str, Any]:
         """Send a worker the recipe alone. It loads the weights itself, on the device that it has."""
         backbone = replace(self.backbone, provenance=Provenance())
-        return {"arguments": (backbone, self.readout, self.precision, self.views, self.greyscale, None)}
+        return {"arguments": (backbone, self.settings, self.precision, self.views, self.greyscale, None)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Embedder.__init__(self, *state["arguments"])
@@ -80,20 +91,27 @@ class Embedder:
             raise FusionError(f"backbone {backbone.name} is not the one that made the model's features.")
         available = recipe["precision"] in arithmetic.offered(backbone.family, arithmetic.best_device())
         precision = recipe["precision"] if available else "auto"
-        return cls(backbone, ReadOut(**recipe["readout"]), precision, recipe["views"], recipe["greyscale"], cache)
+        return cls(
+            backbone,
+            EncoderSettings.from_record(recipe["readout"]),
+            precision,
+            recipe["views"],
+            recipe["greyscale"],
+            cache,
+        )
 
     def _checked_precision(self) -> str:
         key = digest(
             "precision",
             arithmetic.MIN_COSINE,
             self.backbone.identity,
-            self.readout.record,
+            self.settings.record,
             arithmetic.hardware(self.device),
         )
         with open_cache(self.cache) as store:
             if (known := store.get(key)) is not None:
                 return known.decode()
-            encoder = load_encoder(self.backbone, self.readout)
+            encoder = self.backbone.load(self.settings)
             self._runner = arithmetic.fastest_correct(encoder, self.backbone.family, self.device)
             store.put([(key, self._runner.precision.encode())])
         return self._runner.precision
@@ -104,7 +122,7 @@ class Embedder:
         return {
             "embedding_version": REVISIONS["embedding"],
             "weights": self.backbone.identity,
-            "readout": self.readout.record,
+            "readout": self.settings.record,
             "precision": self.precision,
             "views": self.views,
             "greyscale": self.greyscale,
@@ -112,7 +130,7 @@ class Embedder:
 
     def _frames(self, galaxy: Galaxy) -> tuple[int, ByteArray]:
         cutout = read_cutout(galaxy)
-        frames, caution = self.readout.frames(cutout.rgb(), self.views, greyscale=self.greyscale)
+        frames, caution = cut_views(self.settings, cutout.rgb(), self.views, greyscale=self.greyscale)
         return list(STRETCHES).index(cutout.stretch) + STRETCH_CODES * caution, frames
 
     def _embed(self, loaded: list[tuple[int, ByteArray]]) -> list[bytes]:
@@ -120,7 +138,7 @@ class Embedder:
         torch.set_num_threads(1)
         with self._lock:
             if self._runner is None:
-                self._runner = arithmetic.Runner(load_encoder(self.backbone, self.readout), self.precision, self.device)
+                self._runner = arithmetic.Runner(self.backbone.load(self.settings), self.precision, self.device)
         frames = torch.from_numpy(np.concatenate([views for _, views in loaded]))
         # Threads share a GPU in turn, so that its memory does not grow with the number of cores.
         with self._lock if self.device.type == "cuda" else nullcontext():
@@ -135,7 +153,7 @@ class Embedder:
     def __call__(self, galaxies: Sequence[Galaxy], where: object) -> Embedded:
         """Embed the galaxies that can be read. ``where`` names them if none can."""
         batch_size = max(1, self._frames_at_once // self.views)
-        # Results wait on a shelf, so that a large sample is not held both as bytes and as an array.
+        # Results wait in a temporary file, so that a large sample is not held both as bytes and as an array.
         keep = Shelf(self.cache and self.cache.parent).keep
         task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size, keep=keep)
         threads = torch.get_num_threads()

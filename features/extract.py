@@ -16,13 +16,23 @@ from fusion.data.sources import Source
 from fusion.data.stores import digest
 from fusion.data.stretch import STRETCHES
 from fusion.data.workdir import open_workdir
-from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.store import Features
 
 
 @dataclass(frozen=True)
 class Extraction:
-    """The stored ``features``, how many were ``computed`` and not found in the cache, and why the others failed."""
+    """What `extract_features` and `import_features` return.
+
+    Attributes
+    ----------
+    features
+        What was stored: ``ids``, ``embeddings`` with a row for each, and how they were made.
+    computed
+        How many embeddings were computed, and not found in the cache.
+    failures
+        By id, why a galaxy has no embedding.
+    """
 
     features: Features
     computed: int
@@ -41,8 +51,27 @@ def extract_features(
 ) -> Extraction:
     """Embed every galaxy of a source and write ``features.zarr``.
 
-    ``pooling`` is "centre" or "cls"; left out, it is "centre", or whatever a fine-tuned backbone was trained through.
-    ``views`` averages over that many flips, quarter turns and zooms. ``greyscale`` hides colour.
+    Parameters
+    ----------
+    source
+        A catalogue, a folder of cutouts or an HDF5 file, or what `open_source` returned.
+    workdir
+        The work folder.
+    backbone
+        The name of a DINOv2, timm or transformers model, or a folder of weights.
+    pooling
+        "centre" weights the features where the galaxy is, and "cls" takes the network's own summary of the image.
+        None is "centre", or whatever a fine-tuned backbone was trained through.
+    precision
+        "fp32", "bf16" or "int8". "auto" takes the fastest of these that agrees with fp32 on this machine.
+    views
+        Average over this many flips, quarter turns and zooms: up to 16 for "centre" and 8 for "cls".
+    greyscale
+        Hide colour from the backbone.
+
+    Returns
+    -------
+    The stored features. A galaxy that cannot be read is left out, and listed in ``failures``.
     """
     from fusion.features.embedding import Embedder
     from fusion.features.precision import best_device, resolve
@@ -51,7 +80,7 @@ def extract_features(
         opened = folder.bind(source)
         galaxies, model = opened.galaxies(), open_backbone(backbone)
         asked, precision = precision, resolve(precision, model.family, best_device())
-        embedder = Embedder(model, model.read_with(pooling), precision, views, greyscale, folder.cache)
+        embedder = Embedder(model, model.settings_for(pooling), precision, views, greyscale, folder.cache)
         done = embedder(galaxies, opened.path)
         # A model must not take features for its own once their images are decoded otherwise.
         revised = sorted(set(map(decoding_version, galaxies)) - {1})
@@ -91,7 +120,23 @@ def read_embeddings(file: Path, source: Source) -> tuple[FloatArray, dict[str, s
 
 
 def import_features(source: str | Path | Source, file: str | Path, workdir: str | Path = DEFAULT_WORKDIR) -> Extraction:
-    """Store embeddings from a ``.npy`` file with a row for each row of the source, as of unknown origin."""
+    """Write ``features.zarr`` from embeddings that were made elsewhere.
+
+    Nothing records which galaxies shaped them, so the scores of a model trained on them are unverifiable.
+
+    Parameters
+    ----------
+    source
+        A catalogue, a folder of cutouts or an HDF5 file, or what `open_source` returned.
+    file
+        A ``.npy`` array of floats, with a row for each row of the source.
+    workdir
+        The work folder.
+
+    Returns
+    -------
+    The stored features. A row that holds NaN or infinity is left out, and listed in ``failures``.
+    """
     file = Path(file)
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)

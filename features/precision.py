@@ -1,6 +1,5 @@
 """Choose the device, and the fastest arithmetic that it computes correctly."""
 
-import copy
 import platform
 from contextlib import AbstractContextManager
 from typing import Any
@@ -11,8 +10,9 @@ from torch import Tensor
 
 from fusion.data.errors import FusionError, require_choice
 from fusion.data.simulate import simulate_galaxy
-from fusion.features.encoders import Encoder, VitEncoder
-from fusion.features.int8 import quantise
+from fusion.features.backbones.networks.encoder import Encoder
+from fusion.features.backbones.registry import Family, families
+from fusion.features.framing.frames import first_frame
 
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 # Every galaxy must keep a cosine of 0.995 to fp32, and the worst in a thousand strays twice as far as a typical one.
@@ -37,24 +37,25 @@ def has_fast_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def offered(family: str, device: torch.device) -> list[str]:
+def offered(family: Family, device: torch.device) -> list[str]:
     """Return the precisions that pay for a family of backbones on a device, fastest first.
 
     "int8+bf16" is int8 on a CPU with bf16, and so with VNNI: the products are finer, and attention is in bf16.
     """
     x86 = device.type == "cpu" and platform.machine().lower() in ("x86_64", "amd64")
-    int8 = family == "dinov2" and x86 and torch.backends.mkldnn.is_available()
+    int8 = family.int8 and x86 and torch.backends.mkldnn.is_available()
     bf16 = has_fast_bf16(device)
     return ["int8+bf16"] * (int8 and bf16) + ["int8"] * int8 + ["bf16"] * bf16 + ["fp32"]
 
 
-def resolve(precision: str, family: str, device: torch.device) -> str:
+def resolve(precision: str, family: Family, device: torch.device) -> str:
     """Return what a user's choice means here, or refuse one that cannot run."""
     require_choice("precision", precision, PRECISIONS)
     if precision != "int8":
         return precision
     if precision not in offered(family, device):
-        raise FusionError("int8 is for DINOv2 backbones on x86 CPUs. Use --precision auto.")
+        able = " and ".join(name for name, each in families().items() if each.int8)
+        raise FusionError(f"int8 is for {able} backbones on x86 CPUs. Use --precision auto.")
     return offered(family, device)[0]
 
 
@@ -69,10 +70,8 @@ class Runner:
     def __init__(self, encoder: Encoder, precision: str, device: torch.device) -> None:
         self.precision, self.device = precision, device
         self.encoder = encoder.to(device).eval()
-        if precision.startswith("int8") and isinstance(encoder, VitEncoder):
-            # The copy shares the weights, and only its layers are replaced.
-            self.encoder = copy.deepcopy(encoder, {id(weight): weight for weight in encoder.parameters()})
-            quantise(self.encoder.network.blocks, fine=precision != "int8")
+        if precision.startswith("int8"):
+            self.encoder = encoder.quantised(fine=precision != "int8")
 
     def __call__(self, frames: Tensor) -> Tensor:
         """Return the fp32 embeddings of a batch of frames, on the CPU."""
@@ -80,10 +79,10 @@ class Runner:
             return self.encoder(frames.to(self.device)).float().cpu()
 
 
-def fastest_correct(encoder: Encoder, family: str, device: torch.device) -> Runner:
+def fastest_correct(encoder: Encoder, family: Family, device: torch.device) -> Runner:
     """Return the first offered precision whose embeddings of two simulated galaxies agree with fp32."""
     rng = np.random.default_rng(0)
-    probes = [encoder.readout.frame(simulate_galaxy(kind, rng).rgb()) for kind in ("spiral", "elliptical")]
+    probes = [first_frame(encoder.settings, simulate_galaxy(kind, rng).rgb()) for kind in ("spiral", "elliptical")]
     frames = torch.from_numpy(np.stack(probes))
     exact = Runner(encoder, "fp32", device)
     expected = exact(frames)

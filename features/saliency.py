@@ -1,4 +1,4 @@
-"""Where a model looks: how much each part of the frame can move its answer."""
+"""Where a model looks: how much each pixel of the frame can move its answer."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.features.encoders import Encoder
+from fusion.features.backbones.networks.encoder import Encoder
 
 # Gradients are speckled at the scale of single pixels, so they are smoothed over this share of the frame.
 SMOOTHING = 0.02

@@ -44,7 +44,7 @@ class Features:
             row = np.dtype((np.uint8, max(map(len, seen["fingerprint"]))))
             prints = np.fromiter((np.frombuffer(bytes(each), np.uint8) for each in seen["fingerprint"]), row, len(seen))
             dataset["seen_fingerprint"] = (("seen", "byte"), prints)
-            dataset["seen_fingerprint"].encoding["chunks"] = (FINGERPRINTS_PER_CHUNK, prints.shape[1])
+            dataset["seen_fingerprint"].encoding["chunks"] = (FINGERPRINTS_PER_CHUNK, row.itemsize)
             dataset["seen_id"] = ("seen", seen.index.to_numpy(object))
             for name in COLUMNS.keys() - {"fingerprint"}:
                 dataset[f"seen_{name}"] = ("seen", seen[name].to_numpy(COLUMNS[name]))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fusion.data.sources import open_source as open_source
     from fusion.features.extract import extract_features as extract_features
     from fusion.features.extract import import_features as import_features
-    from fusion.features.finetune import finetune as finetune
+    from fusion.features.training.finetune import finetune as finetune
     from fusion.model.estimator import FusionClassifier as FusionClassifier
     from fusion.model.estimator import feature_table as feature_table
     from fusion.model.train import train as train
@@ -46,7 +46,7 @@ _MODULES = {
     "estimate_uncertainty": "uncertain.evaluate",
     "extract_features": "features.extract",
     "feature_table": "model.estimator",
-    "finetune": "features.finetune",
+    "finetune": "features.training.finetune",
     "import_features": "features.extract",
     "make_split": "data.sample",
     "measure_morphometry": "morphometry.batch",

@@ -17,7 +17,7 @@ from fusion.data.errors import FusionError, examples, require_range
 from fusion.data.scores import balanced_accuracy, balanced_interval, bootstrap, chance_scores
 from fusion.data.stores import read_json, write_json
 from fusion.data.workdir import open_workdir
-from fusion.features.backbone import find_backbone
+from fusion.features.backbones.backbone import find_backbone
 from fusion.features.embedding import Embedder
 from fusion.model.classifier import fit_net
 from fusion.model.job import Job

@@ -18,7 +18,7 @@ from fusion.data.receipts import State, file_digest, files_in, hashes, state
 from fusion.data.sources import Source
 from fusion.data.stores import read_json, read_parquet_metadata
 from fusion.data.workdir import Workdir, open_workdir
-from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 
 DEMO_GALAXIES = 400
 # Near galaxies with true labels are told apart without fail, which would leave the report no doubt or error to show.
@@ -116,7 +116,9 @@ def run(
             )
         if embedding:
             weights = open_backbone(embedding.backbone)
-            method = replace(embedding, backbone=weights.identity, pooling=weights.read_with(embedding.pooling).pooling)
+            method = replace(
+                embedding, backbone=weights.identity, pooling=weights.settings_for(embedding.pooling).pooling
+            )
             step(
                 "extract-features",
                 (images, asdict(method)),

@@ -19,7 +19,7 @@ from fusion.data.provenance import Provenance
 from fusion.data.sources import InMemory, Source
 from fusion.data.tables import write_table
 from fusion.data.workdir import Workdir
-from fusion.features.backbone import find_backbone, open_backbone
+from fusion.features.backbones.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
 from fusion.model.calibration import COVERAGE_RANGE

@@ -7,7 +7,7 @@ from typing import Any
 from fusion.data import layout
 from fusion.data.stores import read_json
 from fusion.data.workdir import Workdir
-from fusion.features.backbone import DEFAULT_BACKBONE, find_backbone, open_backbone
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE, find_backbone, open_backbone
 from fusion.model.saved import MODEL_RECORD
 
 

@@ -46,13 +46,12 @@ def backbone(foreign_backbone, tmp_path_factory):
     from safetensors.torch import save_file
 
     from fusion.data.provenance import Provenance
-    from fusion.features.backbone import describe_backbone, open_backbone
-    from fusion.features.encoders import load_encoder
+    from fusion.features.backbones.backbone import describe_backbone, open_backbone
 
     folder, foreign = tmp_path_factory.mktemp("backbone"), open_backbone(foreign_backbone)
-    readout = foreign.read_with("centre")
-    save_file(load_encoder(foreign, readout).network.state_dict(), folder / "model.safetensors")
-    describe_backbone(folder, "dinov2", foreign.config, readout, Provenance())
+    encoding = foreign.settings_for("centre")
+    save_file(foreign.load(encoding).network.state_dict(), folder / "model.safetensors")
+    describe_backbone(folder, "dinov2", foreign.config, encoding, Provenance())
     return folder
 
 

@@ -14,7 +14,7 @@ import xarray as xr
 import fusion
 from fusion.data.migration import FORMAT_VERSION
 from fusion.data.stores import read_json, read_parquet, write_parquet
-from fusion.features.backbone import open_backbone
+from fusion.features.backbones.backbone import open_backbone
 from fusion.features.store import Features
 
 ARCHIVES = sorted(Path(__file__).parent.glob("fixtures/format-*.tar.xz"))

@@ -29,7 +29,7 @@ from fusion.cli.app import app
 from fusion.data import layout
 from fusion.data.schemas import read_schema
 from fusion.data.simulate import simulate_galaxy, simulate_survey
-from fusion.features import hub
+from fusion.features.backbones import hub
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -100,7 +100,7 @@ def write_other_inputs(folder, table):
 
 
 def tiny_hub(patch, weights):
-    def fetch(repo):
+    def fetch(repo, *files):
         assert repo.startswith("facebook/dinov2-"), f"this example would download {repo}"
         return weights
 

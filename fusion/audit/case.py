@@ -16,7 +16,7 @@ from fusion.data.sources import FILE_NAMES, Source, open_source, source_from_tab
 from fusion.data.split_files import read_split
 from fusion.data.tables import read_table
 from fusion.data.workdir import Workdir
-from fusion.features.backbone import GALAXIES
+from fusion.features.backbones.backbone import GALAXIES
 from fusion.model.job import Job
 from fusion.model.saved import MODEL_RECORD, SavedModel
 

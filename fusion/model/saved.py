@@ -1,6 +1,5 @@
 """The ``model`` folder: all that is needed to predict on another machine."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,7 @@ from fusion.data.layout import MODEL
 from fusion.data.progress import note
 from fusion.data.provenance import Provenance
 from fusion.data.stores import read_json, read_parquet, write_json, write_parquet
-from fusion.features import hub
-from fusion.features.backbone import GALAXIES, RECORD, find_backbone
+from fusion.features.backbones.backbone import GALAXIES, find_backbone
 from fusion.model.inputs import Columns
 
 MODEL_RECORD, WEIGHTS, HELD_OUT = "model.json", "weights.safetensors", "held-out.parquet"
@@ -82,11 +80,8 @@ class SavedModel:
         if not (image and Path(image["backbone"]).is_absolute()):
             return
         try:
-            origin = find_backbone(image, self.folder.parent).folder
+            origin = find_backbone(image, self.folder.parent)
         except FusionError as error:
             note(f"The model goes without its backbone, which `fusion predict` will need as --backbone: {error}")
             return
-        (self.folder / "backbone").mkdir()
-        for name in (hub.WEIGHTS, hub.CONFIG, RECORD, GALAXIES):
-            if (origin / name).exists():
-                shutil.copyfile(origin / name, self.folder / "backbone" / name)
+        origin.copy_to(self.folder / "backbone")

@@ -10,9 +10,9 @@ from matplotlib import colormaps
 
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import FusionError
-from fusion.features.backbone import find_backbone
-from fusion.features.encoders import load_encoder
-from fusion.features.readout import ReadOut
+from fusion.features.backbones.backbone import find_backbone
+from fusion.features.backbones.settings import EncoderSettings
+from fusion.features.framing.frames import first_frame
 from fusion.features.saliency import saliency
 from fusion.model.classifier import Classifier
 from fusion.model.fitting import tensors
@@ -99,11 +99,11 @@ def _where_it_looked(
     except FusionError as error:
         yield page.text(f"Not shown: {error}")
         return
-    readout = ReadOut(**about["recipe"]["readout"])
-    encoder, cards = load_encoder(backbone, readout), []
+    encoding = EncoderSettings.from_record(about["recipe"]["readout"])
+    encoder, cards = backbone.load(encoding), []
     for row in surest.itertuples():
         if (rgb := cutouts.get(row.id)) is not None:
-            frame = readout.frame(rgb, greyscale=about["recipe"]["greyscale"])
+            frame = first_frame(encoding, rgb, greyscale=about["recipe"]["greyscale"])
             classifier = Classifier.read(model.weights(row.fold), model.record["widths"])
             others, code = tensors(job.inputs(pd.Index([row.id]))), model.classes.index(row.predicted)
             weight = saliency(encoder, frame, partial(_preference, classifier, others, code))

@@ -16,18 +16,20 @@ from fusion.data.errors import FusionError
 from fusion.data.progress import note
 from fusion.data.schemas import Schema
 from fusion.data.stores import read_json, read_parquet, write_parquet
-from fusion.features import loop
-from fusion.features.augment import Seeded
-from fusion.features.backbone import GALAXIES, RECORD, Backbone, describe_backbone
-from fusion.features.configurations import transforms
-from fusion.features.dirichlet import vote_fractions, vote_loss
-from fusion.features.encoders import save_encoder, save_weights
-from fusion.features.pixel_cache import PixelCache
-from fusion.features.plates import cut_frame
+from fusion.features.backbones.backbone import GALAXIES, RECORD, Backbone, describe_backbone
+from fusion.features.backbones.hub import WEIGHTS
+from fusion.features.backbones.networks.encoder import save_weights
+from fusion.features.backbones.registry import family_of
+from fusion.features.backbones.settings import EncoderSettings
+from fusion.features.framing.grey import cut_frame
 from fusion.features.precision import best_device, hardware
-from fusion.features.readout import ReadOut
+from fusion.features.training import loop
+from fusion.features.training.augment import Seeded
+from fusion.features.training.pixel_cache import PixelCache
+from fusion.study.configurations import transforms
 from fusion.study.design import Design
-from fusion.study.network import build_network, grey_readout
+from fusion.study.dirichlet import vote_fractions, vote_loss
+from fusion.study.network import build_network, grey_settings
 from fusion.study.settings import Cell, StudySettings
 
 HEAD, PREDICTIONS = "head.safetensors", "test.parquet"
@@ -36,8 +38,8 @@ WEIGHT_DECAY = 0.01
 SECONDS_BETWEEN_SAVES = 30
 
 
-def _centred(readout: ReadOut, plate: ByteArray, seed: int) -> ByteArray:
-    return cut_frame(plate, readout.size, readout.zoom)
+def _centred(encoding: EncoderSettings, image: ByteArray, seed: int) -> ByteArray:
+    return cut_frame(image, encoding.size, encoding.zoom)
 
 
 def cell_folder(study: Path, cell: Cell) -> Path:
@@ -85,22 +87,22 @@ class Trainer:
     marks: dict[str, Any]
     token: Path
 
-    def readout(self, cell: Cell) -> ReadOut:
+    def encoding(self, cell: Cell) -> EncoderSettings:
         """Return how a cell sees a galaxy once trained: centred, and at its mean zoom in training."""
-        return grey_readout(self.settings, cell.configuration.usual_zoom(self.settings.zoom))
+        return grey_settings(self.settings, cell.configuration.usual_zoom(self.settings.zoom))
 
     def examples(self, cell: Cell, part: str) -> loop.Examples:
         """Return a part's galaxies. Only the training part is cut to the cell's fraction, and augmented."""
         rows = self.design.rows(part, cell.fraction if part == "train" else 1)
         augmented = Seeded(transforms(cell.configuration, self.settings.image_size, self.settings.zoom))
-        frame = augmented if part == "train" else partial(_centred, self.readout(cell))
+        frame = augmented if part == "train" else partial(_centred, self.encoding(cell))
         return loop.Examples(self.pixels, rows.tolist(), torch.tensor(self.votes[rows]).float(), frame)
 
     def prepare(self, cell: Cell) -> tuple[Any, torch.optim.Optimizer, loop.LoopSettings]:
         """Return a cell's untrained network, which is the same for every configuration, and how to train it."""
         device, settings = best_device(), self.settings
         torch.manual_seed(cell.seed)
-        model: Any = build_network(self.config, self.readout(cell), self.votes.shape[1], self.start)
+        model: Any = build_network(self.config, self.encoding(cell), self.votes.shape[1], self.start)
         model[1].start_from_average(self.votes[self.design.rows("train", cell.fraction)], self.schema)
         model.to(device)
         optimiser = torch.optim.AdamW(model.parameters(), settings.learning_rate, weight_decay=WEIGHT_DECAY, fused=True)
@@ -154,7 +156,7 @@ class Trainer:
         folder.mkdir()
         predicted = pd.DataFrame(fractions, self.design.parts.index[test.rows], self.schema.columns)
         write_parquet(predicted.rename_axis("id").reset_index(), folder / PREDICTIONS, {})
-        save_encoder(encoder, folder)
+        save_weights(encoder.network, folder / WEIGHTS)
         save_weights(head, folder / HEAD)
         shared = provenance_file(self.study, cell.fraction)
         try:
@@ -164,9 +166,9 @@ class Trainer:
             shutil.copyfile(shared, folder / GALAXIES)
         describe_backbone(
             folder,
-            "timm",
+            family_of(self.config, cell).name,
             self.config,
-            self.readout(cell),
+            self.encoding(cell),
             None,
             cell={"augmentation": cell.configuration.name, "fraction": cell.fraction, "seed": cell.seed},
             schema=asdict(self.schema)["questions"],

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from fusion.features import loop
-from fusion.features.dirichlet import vote_loss
+from fusion.features.training import loop
 from fusion.study.cells import Trainer
+from fusion.study.dirichlet import vote_loss
 from fusion.study.settings import Cell
 
 TIMED_BATCHES = 2
@@ -30,7 +30,7 @@ def usual_epochs(cell: Cell) -> int:
 def estimate_cost(trainer: Trainer, cells: Sequence[Cell], decoded: int) -> pd.DataFrame:
     """Return the training ``galaxies``, likely ``epochs`` and ``seconds`` of each cell, by name.
 
-    Only the first ``decoded`` plates of the trainer's cache need exist.
+    Only the first ``decoded`` images of the trainer's cache need exist.
     """
     rows = []
     if cells:

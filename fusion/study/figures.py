@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fusion.data.arrays import ByteArray
-from fusion.features.augment import Seeded
-from fusion.features.configurations import Configuration, transforms
-from fusion.features.plates import cut_frame, grey_plate
+from fusion.features.framing.grey import cut_frame, grey_square
+from fusion.features.training.augment import Seeded
 from fusion.morphometry.styles import COLOURS, MARKERS, short
 from fusion.study.comparisons import estimate, tally
+from fusion.study.configurations import Configuration, transforms
 from fusion.study.curves import Curve
 
 PANELS_ACROSS = 4
@@ -132,7 +132,7 @@ def learning_curves(results: xr.Dataset, curves: Mapping[str | None, Curve]) -> 
 def transformations(rgb: ByteArray, names: Sequence[str], settings: Mapping[str, Any]) -> Figure:
     """Show a galaxy's way to the network under each configuration: random training frames, and the test frame."""
     size, zoom = settings["image_size"], tuple(settings["zoom"])
-    plate = grey_plate(rgb, size, settings["field"])
+    square = grey_square(rgb, size, settings["field"])
     figure = Figure(figsize=(11.3, 1.5 * len(names) + 0.5), layout="constrained")
     headings = ["Cutout", "Greyscale", *(f"Training draw {n + 1}" for n in range(DRAWS)), "Evaluation"]
     for row, (panels, name) in enumerate(
@@ -140,8 +140,8 @@ def transformations(rgb: ByteArray, names: Sequence[str], settings: Mapping[str,
     ):
         configuration = Configuration.named(name)
         augment = Seeded(transforms(configuration, size, zoom))
-        frames = [augment(plate, seed) for seed in range(DRAWS)]
-        images = [rgb, plate, *frames, cut_frame(plate, size, configuration.usual_zoom(zoom))]
+        frames = [augment(square, seed) for seed in range(DRAWS)]
+        images = [rgb, square, *frames, cut_frame(square, size, configuration.usual_zoom(zoom))]
         for axes, image, heading in zip(panels, images, headings, strict=True):
             axes.imshow(image.squeeze(), cmap="gray", vmin=0, vmax=255)
             axes.set(xticks=[], yticks=[])

@@ -26,14 +26,14 @@ from fusion.data.split_files import write_split
 from fusion.data.stores import digest, read_json, write_json
 from fusion.data.votes import Votes, read_votes
 from fusion.data.workdir import Workdir, open_workdir
-from fusion.features.backbone import Backbone, open_backbone
-from fusion.features.pixel_cache import PixelCache
-from fusion.features.plates import grey_plate
+from fusion.features.backbones.backbone import Backbone, open_backbone
+from fusion.features.framing.grey import grey_square
+from fusion.features.training.pixel_cache import PixelCache
 from fusion.study import scoring
 from fusion.study.cells import Trainer, cell_folder, is_finished, provenance_file, read_cell
 from fusion.study.cost import estimate_cost
 from fusion.study.design import Design
-from fusion.study.network import build_network, grey_readout, network_config
+from fusion.study.network import build_network, grey_settings, network_config
 from fusion.study.settings import Cell, Grid, StudySettings
 
 RESULTS, RECORD, FUSION_SPLIT = "results.zarr", "study.json", "fusion-split.csv"
@@ -85,7 +85,7 @@ def run_study(
     start = None if backbone is None else open_backbone(backbone)
     config = network_config(settings, start)
     # Refused here, a network that cannot be built costs no reading of images.
-    build_network(config, grey_readout(settings), 1, start)
+    build_network(config, grey_settings(settings), 1, start)
     with open_workdir(workdir) as folder:
         opened = folder.bind(source)
         opened.galaxies()
@@ -177,7 +177,7 @@ class _Job:
 
     def trainer(self, pixels: Path, loaders: int | None, decoded: int | None = None) -> Trainer:
         ids, galaxies = self.design.parts.index, {galaxy.id: galaxy for galaxy in self.sample.source.galaxies()}
-        prepare = partial(grey_plate, size=self.settings.image_size, field=self.settings.field)
+        prepare = partial(grey_square, size=self.settings.image_size, field=self.settings.field)
         return Trainer(
             self.folder.absolute(),
             self.settings,

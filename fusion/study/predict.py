@@ -16,10 +16,10 @@ from fusion.data.sources import InMemory, Source
 from fusion.data.stores import read_json, reading
 from fusion.data.tables import write_table
 from fusion.data.workdir import Workdir
-from fusion.features.backbone import RECORD, open_backbone
-from fusion.features.dirichlet import VoteHead, vote_fractions
+from fusion.features.backbones.backbone import RECORD, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.study.cells import HEAD, PASSES
+from fusion.study.dirichlet import VoteHead, vote_fractions
 from fusion.uncertain.measures import leakage_marks
 
 
@@ -63,7 +63,7 @@ def predict_votes(
         head = VoteHead(state["weight"].shape[1], len(schema.columns))
         head.load_state_dict(state)
     cache = folder.cache_if_made
-    done = Embedder(trained, trained.read_with(None), "fp32", 1, False, cache)(opened.galaxies(), opened.path)
+    done = Embedder(trained, trained.settings_for(None), "fp32", 1, False, cache)(opened.galaxies(), opened.path)
     blocks = torch.from_numpy(done.embeddings).split(max(1, 2**16 // passes))
     fractions, errors = np.concatenate([vote_fractions(head.sample(rows, passes), schema) for rows in blocks], axis=1)
     found = {}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusion.data.errors import FusionError, require_range
-from fusion.features.configurations import PAPER, ZOOM, Configuration
+from fusion.study.configurations import PAPER, ZOOM, Configuration
 
 FRACTIONS = (0.1, 0.25, 0.5, 1.0)
 MAX_CELLS = 2000

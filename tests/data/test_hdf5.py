@@ -14,7 +14,7 @@ from fusion.data.galaxy import Galaxy, parcels
 from fusion.data.keys import fill_keys
 from fusion.data.simulate import CLASSES, simulate_hdf5
 from fusion.data.sources import open_source
-from fusion.features.pixel_cache import PixelCache
+from fusion.features.training.pixel_cache import PixelCache
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (70, 8, 8, 3), np.uint8)
 KEYS = [Galaxy("", array=image).image_key for image in PIXELS]
@@ -118,11 +118,11 @@ def test_columns_as_other_programs_write_them(tmp_path):
 
 
 def test_a_shuffled_pixel_cache_unpacks_each_slab_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("fusion.features.pixel_cache.GALAXIES_PER_TASK", 70)
+    monkeypatch.setattr("fusion.features.training.pixel_cache.GALAXIES_PER_TASK", 70)
     order = np.random.default_rng(0).permutation(70)
     galaxies = open_source(written(tmp_path / "g.h5", compression="gzip", chunks=(16, 8, 8, 3))).galaxies()
     cache = partial(PixelCache, [galaxies[row] for row in order], tmp_path / "plates", np.array)
-    monkeypatch.setattr("fusion.features.pixel_cache.read_rgb", Galaxy.stored_array)
+    monkeypatch.setattr("fusion.features.training.pixel_cache.read_rgb", Galaxy.stored_array)
     assert slabs_unpacked(cache) == 5
     np.testing.assert_array_equal([cache()[place] for place in range(70)], PIXELS[order])
 

@@ -6,9 +6,9 @@ import pytest
 import xarray as xr
 
 import fusion
-from fusion.features import loop
-from fusion.features.backbone import open_backbone
-from fusion.features.plates import cut_frame
+from fusion.features.backbones.backbone import open_backbone
+from fusion.features.framing.grey import cut_frame
+from fusion.features.training import loop
 
 TINY = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "learning_rate": 3e-3}
 GRID = {"augmentations": ["none", "original"], "fractions": [0.25, 0.5, 1], "max_epochs": 4, **TINY}

@@ -3,25 +3,25 @@ import numpy as np
 import pytest
 
 import fusion
-from fusion.features.augment import Seeded
-from fusion.features.configurations import PAPER, STEPS, ZOOM, Configuration, transforms
-from fusion.features.plates import cut_frame, grey_plate
+from fusion.features.framing.grey import cut_frame, grey_square
+from fusion.features.training.augment import Seeded
+from fusion.study.configurations import PAPER, STEPS, ZOOM, Configuration, transforms
 
 SIZE, SIDE, DRAWS = 100, 160, 120
 # Three spots: at the centre, to its right and below it, told apart by brightness.
 SPOTS = {250: (0, 0), 170: (20, 0), 90: (0, 20)}
 
 
-def marked_plate():
+def marked_square():
     y, x = np.mgrid[:SIDE, :SIDE] - (SIDE - 1) / 2
     return sum(value * (np.hypot(x - a, y - b) < 4) for value, (a, b) in SPOTS.items()).astype(np.uint8)[..., None]
 
 
 def geometry(name):
     """Recover from the pixels of many draws where the centre went, and the linear map about it."""
-    augment, plate, shifts, maps = Seeded(transforms(Configuration.named(name), SIZE, ZOOM)), marked_plate(), [], []
+    augment, square, shifts, maps = Seeded(transforms(Configuration.named(name), SIZE, ZOOM)), marked_square(), [], []
     for seed in range(DRAWS):
-        frame = augment(plate, seed)[..., 0]
+        frame = augment(square, seed)[..., 0]
         _, labels = cv2.connectedComponents((frame > 0).astype(np.uint8))
         spots = sorted((frame * (labels == n) for n in (1, 2, 3)), key=lambda spot: -int(spot.max()))
         centre, right, below = (np.array([m["m10"], m["m01"]]) / m["m00"] for m in map(cv2.moments, spots))
@@ -59,34 +59,34 @@ def test_what_each_configuration_does_and_does_not_do(name, turns, zooms, mirror
 
 def test_flips_are_independent_and_none_resamples_nothing():
     assert len({tuple(np.sign(np.diag(each))) for each in geometry("Flips")[1]}) == 4
-    plate = np.random.default_rng(0).integers(256, size=(SIDE, SIDE, 1), dtype=np.uint8)
-    crops = {plate[y : y + SIZE, x : x + SIZE].tobytes() for y in range(25, 36) for x in range(25, 36)}
+    square = np.random.default_rng(0).integers(256, size=(SIDE, SIDE, 1), dtype=np.uint8)
+    crops = {square[y : y + SIZE, x : x + SIZE].tobytes() for y in range(25, 36) for x in range(25, 36)}
     augment = Seeded(transforms(Configuration.named("None"), SIZE, ZOOM))
-    assert {augment(plate, seed).tobytes() for seed in range(20)} < crops
+    assert {augment(square, seed).tobytes() for seed in range(20)} < crops
 
 
 @pytest.mark.parametrize("name", PAPER)
 def test_evaluation_shows_the_scale_of_training(name):
-    frame = cut_frame(marked_plate(), SIZE, Configuration.named(name).usual_zoom(ZOOM))
-    seen = (frame.sum() / marked_plate().sum()) ** 0.5
+    frame = cut_frame(marked_square(), SIZE, Configuration.named(name).usual_zoom(ZOOM))
+    seen = (frame.sum() / marked_square().sum()) ** 0.5
     assert seen == pytest.approx(np.mean(np.abs(np.linalg.det(geometry(name)[1])) ** 0.5), rel=0.02)
 
 
 @pytest.mark.parametrize("step", sorted(set(STEPS) - {"centred"}))
-def test_every_step_changes_pixels_and_leaves_the_plate_alone(step):
-    plate = np.random.default_rng(0).integers(40, 200, size=(SIDE, SIDE, 1), dtype=np.uint8)
-    plate.flags.writeable = False
+def test_every_step_changes_pixels_and_leaves_the_square_alone(step):
+    square = np.random.default_rng(0).integers(40, 200, size=(SIDE, SIDE, 1), dtype=np.uint8)
+    square.flags.writeable = False
     still, moving = (Seeded(transforms(Configuration.named(n), SIZE, ZOOM)) for n in ("centred", f"centred+{step}"))
-    assert all(np.array_equal(still(plate, seed), cut_frame(plate, SIZE)) for seed in range(3))
-    frames = [moving(plate, seed) for seed in range(8)]
+    assert all(np.array_equal(still(square, seed), cut_frame(square, SIZE)) for seed in range(3))
+    frames = [moving(square, seed) for seed in range(8)]
     assert {frame.shape for frame in frames} == {(SIZE, SIZE, 1)}
-    assert any(not np.array_equal(frame, cut_frame(plate, SIZE)) for frame in frames)
-    assert np.array_equal(frames[3], moving(plate, 3))
+    assert any(not np.array_equal(frame, cut_frame(square, SIZE)) for frame in frames)
+    assert np.array_equal(frames[3], moving(square, 3))
 
 
 def test_at_the_papers_size_a_frame_is_the_central_crop_of_the_channel_mean():
     rgb = np.random.default_rng(0).integers(256, size=(424, 424, 3), dtype=np.uint8)
-    frame = cut_frame(grey_plate(rgb, 224, 224 / 424), 224)[..., 0]
+    frame = cut_frame(grey_square(rgb, 224, 224 / 424), 224)[..., 0]
     assert np.abs(frame - rgb[100:324, 100:324].mean(axis=2)).max() < 0.5
 
 

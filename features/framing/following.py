@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fusion.data.arrays import ByteArray
-from fusion.features.locate import Target
+from fusion.features.framing.locate import Target
 
 # The frame is widened to take in this share of the light that is joined to the galaxy, but by no more than `WIDEST`.
 LIGHT_SHARE, WIDEST = 0.9, 1.6

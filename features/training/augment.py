@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from fusion.data.arrays import ByteArray
-from fusion.features.readout import ReadOut
+from fusion.features.backbones.settings import EncoderSettings
 
 # Albumentations asks PyPI for updates on import unless this is set first.
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -27,16 +27,16 @@ class Seeded:
     def __init__(self, transforms: Sequence[Any]) -> None:
         self.transform = albumentations.Compose(list(transforms))
 
-    def __call__(self, plate: ByteArray, seed: int) -> ByteArray:
+    def __call__(self, image: ByteArray, seed: int) -> ByteArray:
         # Not set_random_seed, which gives each transform the same draws, so that two flips would always go together.
         self.transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
-        return self.transform(image=plate)["image"]
+        return self.transform(image=image)["image"]
 
 
-def finetuning_transforms(readout: ReadOut) -> list[Any]:
-    """Return flips, any rotation, colour jitter and a random crop, which make a frame of the read-out's plate."""
-    centre = readout.pooling == "centre"
-    shift, rate = (CENTRE_SHIFT, CENTRE_RATE) if centre else ((1 - readout.field) / 2, 1)
+def finetuning_transforms(settings: EncoderSettings) -> list[Any]:
+    """Return flips, any rotation, colour jitter and a random crop, to apply to `frame_with_margin`'s image."""
+    centre = settings.pooling == "centre"
+    shift, rate = (CENTRE_SHIFT, CENTRE_RATE) if centre else ((1 - settings.field) / 2, 1)
     return [
         albumentations.HorizontalFlip(p=0.5),
         albumentations.VerticalFlip(p=0.5),
@@ -49,11 +49,11 @@ def finetuning_transforms(readout: ReadOut) -> list[Any]:
             border_mode=cv2.BORDER_REFLECT_101,
             p=rate,
         ),
-        central_crop(readout),
+        central_crop(settings),
         albumentations.ColorJitter(brightness=0.2, contrast=0.2, saturation=0.1, hue=0, p=rate),
     ]
 
 
-def central_crop(readout: ReadOut) -> Any:
-    """Return the transform that makes an unaugmented frame of the read-out's plate."""
-    return albumentations.CenterCrop(readout.size, readout.size)
+def central_crop(settings: EncoderSettings) -> Any:
+    """Return the transform that makes an unaugmented frame of `frame_with_margin`'s image."""
+    return albumentations.CenterCrop(settings.size, settings.size)

@@ -1,6 +1,6 @@
-"""Measure the directions that `fusion.features.steadying` damps.
+"""Measure the directions in which DINOv2's embeddings are damped.
 
-    python benchmarks/steadying.py OUT.npy
+    python benchmarks/damping.py OUT.npy
 
 Each simulated galaxy is seen in several ways: turned or flipped, and for half of them under a new sky with other
 stars. The scatter about each galaxy's mean is what an embedding should not hold.
@@ -16,9 +16,9 @@ from PIL import Image
 from fusion.data.galaxy import Galaxy
 from fusion.data.simulate import CLASSES, simulate_galaxy
 from fusion.data.stretch import legacy_rgb
-from fusion.features.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.embedding import Embedder
-from fusion.features.readout import dihedral
+from fusion.features.framing.frames import dihedral
 
 GALAXIES, LOOKS, DIRECTIONS, STRENGTH = 600, 4, 64, 4
 
@@ -38,7 +38,7 @@ def main():
     parser.add_argument("out")
     out = parser.parse_args().out
     backbone = open_backbone(DEFAULT_BACKBONE)
-    embed = Embedder(backbone, replace(backbone.read_with("centre"), steadying=None), "auto", 1, False, None)
+    embed = Embedder(backbone, replace(backbone.settings_for("centre"), damping=None), "auto", 1, False, None)
     seen = embed([look for number in range(GALAXIES) for look in looks(number)], "the simulator").embeddings
     seen = seen.reshape(GALAXIES, LOOKS, -1).astype(float)
     variances, axes = np.linalg.eigh(np.cov((seen - seen.mean(axis=1, keepdims=True)).reshape(GALAXIES * LOOKS, -1).T))

@@ -6,14 +6,19 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import fusion
+from fusion.data.provenance import Provenance
 from fusion.data.simulate import simulate_galaxy
-from fusion.features import loop
-from fusion.features.augment import Seeded, finetuning_transforms
-from fusion.features.backbone import open_backbone
-from fusion.features.finetune import CNN_READOUT
+from fusion.features.backbones.backbone import describe_backbone, open_backbone
+from fusion.features.backbones.networks.encoder import save_weights
+from fusion.features.backbones.registry import families
+from fusion.features.backbones.settings import EncoderSettings
+from fusion.features.framing.frames import frame_with_margin
+from fusion.features.training.augment import Seeded, finetuning_transforms
 
+SMALL = EncoderSettings("cls", 64, 1.0)
 QUICK = {"epochs": 2, "learning_rate": 1e-3, "blocks": 1}
 
 
@@ -39,9 +44,9 @@ def changed(before, after):
 
 
 def test_augmentation_depends_on_the_seed_alone():
-    plate = CNN_READOUT.plate(simulate_galaxy("edge-on", np.random.default_rng(0)).rgb())
-    augment, fresh = (Seeded(finetuning_transforms(CNN_READOUT)) for _ in range(2))
-    other, first, again = augment(plate, 2), augment(plate, 1), fresh(plate, 1)
+    image = frame_with_margin(SMALL, simulate_galaxy("edge-on", np.random.default_rng(0)).rgb())
+    augment, fresh = (Seeded(finetuning_transforms(SMALL)) for _ in range(2))
+    other, first, again = augment(image, 2), augment(image, 1), fresh(image, 1)
     assert np.array_equal(first, again)
     assert np.abs(first.astype(int) - other).mean() > 1
 
@@ -54,31 +59,37 @@ def test_augmentation_depends_on_the_seed_alone():
         ("full", "projection.weight", "positions"),
     ],
 )
-def test_each_method_trains_its_own_weights(method, moved, still, survey, backbone, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "best_epoch", lambda history: len(history) - 1)
-    done = fusion.finetune(survey[0], tmp_path, backbone=backbone, method=method, **{**QUICK, "epochs": 1})
+def test_each_method_trains_its_own_weights(method, moved, still, survey, backbone, tmp_path):
+    done = fusion.finetune(survey[0], tmp_path, backbone=backbone, method=method, blocks=1, epochs=1)
+    assert done.record["best_epoch"] == 1
     assert moved in changed(backbone, done.folder)
     assert still not in changed(backbone, done.folder)
 
 
-def test_a_resumed_run_with_loader_workers_ends_as_an_unbroken_one(survey, tmp_path, monkeypatch):
-    options, save = {"model": "simple-cnn", "epochs": 2}, loop._save
-    monkeypatch.setattr("fusion.features.finetune.CNN_READOUT", CNN_READOUT.__class__("cls", 64, 1.0))
-    whole = fusion.finetune(survey[0], tmp_path / "whole", **options)
+def test_a_resumed_run_with_loader_workers_ends_as_an_unbroken_one(survey, tmp_path):
+    (start := tmp_path / "start").mkdir()
+    torch.manual_seed(0)
+    save_weights(families()["simple-cnn"].build({}, SMALL, None).network, start / "model.safetensors")
+    describe_backbone(start, "simple-cnn", {}, SMALL, Provenance())
+    steps = []
 
-    def save_then_die(*arguments):
-        save(*arguments)
-        raise KeyboardInterrupt
+    def train(name, die_after=None, **options):
+        def count(*arguments):
+            if len(steps) == die_after:
+                raise KeyboardInterrupt
+            steps.append(1)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "_save", save_then_die)
-        fusion.finetune(survey[0], tmp_path / "broken", **options)
+        steps.clear()
+        with register_optimizer_step_pre_hook(count):
+            return fusion.finetune(survey[0], tmp_path / name, model="simple-cnn", backbone=start, epochs=2, **options)
+
+    whole, an_epoch = train("whole"), len(steps) // 2
+    with pytest.raises(KeyboardInterrupt):
+        train("broken", die_after=an_epoch + 1)
     assert not (tmp_path / "broken" / "backbone").exists()
-    saves = []
-    monkeypatch.setattr(loop, "_save", lambda *arguments: saves.append(1))
-    resumed = fusion.finetune(survey[0], tmp_path / "broken", workers=2, **options)
+    resumed = train("broken", workers=2)
     losses = [[epoch.get("train_loss") for epoch in done.record["history"]] for done in (whole, resumed)]
-    assert (losses[0], len(saves)) == (losses[1], 1)
+    assert (losses[0], len(steps)) == (losses[1], an_epoch)
     assert losses[0][2] < losses[0][1]
     assert not changed(whole.folder, resumed.folder)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import FusionError
-from fusion.features.augment import albumentations
-from fusion.features.plates import cut_frame
+from fusion.features.framing.grey import cut_frame
+from fusion.features.training.augment import albumentations
 
 PAPER = {
     "Original": ("rotation", "zoom", "flip"),
@@ -75,7 +75,7 @@ class TurnAndCrop(albumentations.ImageOnlyTransform):
 
 
 def transforms(configuration: Configuration, size: int, zoom: tuple[float, float]) -> list[Any]:
-    """Return the albumentations transforms that make a training frame of a plate."""
+    """Return the albumentations transforms that make a training frame of a grey square."""
     steps = configuration.steps
     shift = 0 if "centred" in steps else round(SHIFT * size)
     later = [

@@ -16,12 +16,12 @@ class VitShape:
     width: int
     depth: int
     heads: int
-    patch: int = 14
-    trained_grid: int = 37
-    mlp_ratio: float = 4
-    swiglu: bool = False
-    registers: int = 0
-    eps: float = 1e-6
+    patch: int
+    trained_grid: int
+    mlp_ratio: float
+    swiglu: bool
+    registers: int
+    eps: float
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> VitShape:
@@ -93,6 +93,15 @@ class Vit(nn.Module):
         self.blocks = nn.ModuleList(Block(shape, index) for index in range(depth))
         self.norm = nn.LayerNorm(shape.width, shape.eps)
 
+    @classmethod
+    def with_weights(cls, config: Mapping[str, Any], depth: int | None, state: Mapping[str, Tensor]) -> Vit:
+        """Build ``depth`` blocks, or all for None, around the tensors in ``state``."""
+        shape = VitShape.from_config(config)
+        with torch.device("meta"):
+            vit = cls(shape, depth or shape.depth)
+        vit.load_state_dict(state, assign=True)
+        return vit
+
     def patch_positions(self, grid: int) -> Tensor:
         """Return the position embeddings of a ``grid`` × ``grid`` image, in row order."""
         trained = self.positions[1:].T.unflatten(1, (self.shape.trained_grid, -1))[None]
@@ -119,8 +128,9 @@ class Vit(nn.Module):
         return torch.cat([tokens[:, :1], tokens[:, prefix.shape[1] :]], dim=1)
 
 
-def rename_checkpoint(stored: Mapping[str, Tensor], shape: VitShape, depth: int) -> dict[str, Tensor]:
+def rename_checkpoint(stored: Mapping[str, Tensor], config: Mapping[str, Any], depth: int | None) -> dict[str, Tensor]:
     """Return the tensors of a Hugging Face DINOv2 checkpoint under the names that `Vit` uses."""
+    shape = VitShape.from_config(config)
     state = {
         "projection.weight": stored["embeddings.patch_embeddings.projection.weight"].flatten(1),
         "projection.bias": stored["embeddings.patch_embeddings.projection.bias"],
@@ -137,7 +147,7 @@ def rename_checkpoint(stored: Mapping[str, Tensor], shape: VitShape, depth: int)
         "fc1": "mlp.weights_in" if shape.swiglu else "mlp.fc1",
         "fc2": "mlp.weights_out" if shape.swiglu else "mlp.fc2",
     }
-    for index in range(depth):
+    for index in range(depth or shape.depth):
         theirs, ours = f"encoder.layer.{index}", f"blocks.{index}"
         for kind in ("weight", "bias"):
             state |= {f"{ours}.{new}.{kind}": stored[f"{theirs}.{old}.{kind}"] for new, old in layers.items()}

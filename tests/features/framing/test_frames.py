@@ -1,19 +1,18 @@
 import cv2
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import fusion
 from fusion.data.simulate import simulate_galaxy
-from fusion.features.depthwise import DepthwiseConv, speed_up
-from fusion.features.framing import Caution
-from fusion.features.locate import locate
-from fusion.features.readout import default_readout
+from fusion.features.backbones.settings import SPAN, EncoderSettings
+from fusion.features.framing.following import Caution
+from fusion.features.framing.frames import cut_views, first_frame
+from fusion.features.framing.locate import locate
 
-READOUT = default_readout("dinov2", {"patch_size": 14, "num_hidden_layers": 12}, "centre", "")
+CENTRE = EncoderSettings("centre", 224, 1, tokens=88, span=SPAN)
 SEEN = np.hypot(*np.mgrid[:224, :224] - 111.5) < 72
 
 
@@ -45,7 +44,9 @@ def test_a_gaussian_is_found_and_measured(sigma, x, y):
 )
 def test_the_frame_does_not_depend_on_how_the_galaxy_was_cut_out(change):
     rgb = simulate_galaxy("barred spiral", np.random.default_rng(3)).rgb()
-    before, after = (cv2.GaussianBlur(READOUT.frame(each), (0, 0), 2).astype(float) for each in (rgb, change(rgb)))
+    before, after = (
+        cv2.GaussianBlur(first_frame(CENTRE, each), (0, 0), 2).astype(float) for each in (rgb, change(rgb))
+    )
     assert np.abs(before - after)[SEEN].mean() < 0.1 * before[SEEN].std()
 
 
@@ -55,7 +56,7 @@ def test_a_star_neither_draws_nor_widens_the_frame():
 
 
 def test_a_touching_companion_is_brought_into_view():
-    frames, caution = READOUT.frames(field((0, 0, 10, 180), (34, 0, 8, 150)), 1)
+    frames, caution = cut_views(CENTRE, field((0, 0, 10, 180), (34, 0, 8, 150)), 1)
     row = frames[0, 112, :, 0]
     assert caution == Caution(0)
     assert row[150:184].max() > 170 > 60 > row[184]
@@ -72,12 +73,12 @@ def test_a_touching_companion_is_brought_into_view():
     ],
 )
 def test_what_cannot_be_framed_is_said(sources, expected):
-    assert READOUT.frames(field(*sources), 1)[1] == expected
+    assert cut_views(CENTRE, field(*sources), 1)[1] == expected
 
 
 @given(arrays(np.uint8, st.tuples(st.integers(8, 40), st.integers(8, 300), st.just(3))))
 def test_any_image_gives_frames(rgb):
-    assert READOUT.frames(rgb, 3)[0].shape == (3, 224, 224, 3)
+    assert cut_views(CENTRE, rgb, 3)[0].shape == (3, 224, 224, 3)
 
 
 def test_cautions_are_stored_and_cached(backbone, tmp_path):
@@ -87,20 +88,3 @@ def test_cautions_are_stored_and_cached(backbone, tmp_path):
     for computed in (2, 0):
         done = fusion.extract_features(tmp_path / "in", tmp_path / "run", backbone=backbone)
         assert (done.computed, done.features.about["cautions"]) == (computed, {"aside": Caution.OFF_CENTRE.words})
-
-
-@given(st.integers(1, 9), st.sampled_from([3, 5]), st.integers(1, 2), st.integers(1, 11))
-def test_the_fast_depthwise_gradient_is_torchs(side, kernel, stride, count):
-    torch.manual_seed(0)
-    layer, given = (
-        torch.nn.Conv2d(6, 6, kernel, stride, kernel // 2, groups=6, bias=False),
-        torch.randn(count, 6, side, 7),
-    )
-
-    def gradients():
-        return torch.autograd.grad(layer(given.requires_grad_()).sin().sum(), (given, layer.weight))
-
-    expected = gradients()
-    speed_up(layer)
-    assert isinstance(layer, DepthwiseConv)
-    torch.testing.assert_close(gradients(), expected, atol=1e-4, rtol=1e-4)

@@ -59,16 +59,28 @@ class _Depthwise(torch.autograd.Function):
 class DepthwiseConv(nn.Conv2d):
     """The same layer with the same weights. Only its gradient on a CPU is computed another way."""
 
+    def __init__(self, layer: Any) -> None:
+        # On the meta device no weights are drawn, so the random numbers that training sees are left alone.
+        shape = layer.groups, layer.groups, layer.kernel_size, layer.stride, layer.padding
+        super().__init__(*shape, groups=layer.groups, bias=False, device="meta")
+        self.weight = layer.weight
+        self.train(layer.training)
+
     def forward(self, given: Tensor) -> Tensor:
         if given.device.type != "cpu" or not torch.is_grad_enabled():
             return super().forward(given)
         return _Depthwise.apply(given, self.weight, self.stride[0], self.padding[0])
 
 
+def _is_plain_depthwise(layer: nn.Module) -> bool:
+    if type(layer) is not nn.Conv2d or not layer.groups == layer.in_channels == layer.out_channels > 1:
+        return False
+    square = all(len(set(pair)) == 1 for pair in (layer.kernel_size, layer.stride, layer.padding))
+    return square and layer.bias is None and layer.dilation == (1, 1) and layer.padding_mode == "zeros"
+
+
 def speed_up(network: nn.Module) -> None:
-    """Turn every plain, square depthwise convolution without a bias into a `DepthwiseConv`, in place."""
-    for layer in network.modules():
-        if type(layer) is nn.Conv2d and layer.groups == layer.in_channels == layer.out_channels > 1:
-            square = all(len(set(pair)) == 1 for pair in (layer.kernel_size, layer.stride, layer.padding))
-            if square and layer.bias is None and layer.dilation == (1, 1) and layer.padding_mode == "zeros":
-                layer.__class__ = DepthwiseConv
+    """Replace every plain, square depthwise convolution without a bias. An optimiser's parameters stay the same."""
+    for name, layer in list(network.named_modules()):
+        if _is_plain_depthwise(layer):
+            network.set_submodule(name, DepthwiseConv(layer))

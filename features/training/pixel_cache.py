@@ -18,7 +18,7 @@ GALAXIES_PER_TASK = 32
 
 
 class PixelCache:
-    """Plates by position: what ``prepare`` makes of each cutout, all of one shape.
+    """Images by position: what ``prepare`` makes of each cutout, all of one shape.
 
     A file already at ``path`` is used as it is, so its name must stand for the galaxies and the preparation.
     """
@@ -40,16 +40,16 @@ class PixelCache:
             partial.open("wb") as file,
             progress_bar("Decoding", len(galaxies)) as step,
         ):
-            for plates in Parallel(-1, prefer="threads", return_as="generator")(tasks):
-                file.write(plates.data)
-                step(len(plates))
+            for images in Parallel(-1, prefer="threads", return_as="generator")(tasks):
+                file.write(images.data)
+                step(len(images))
 
     @cached_property
-    def _plates(self) -> ByteArray:
+    def _images(self) -> ByteArray:
         return np.asarray(np.memmap(self.path, np.uint8, "r")).reshape(-1, *self.shape)
 
     def __getitem__(self, index: int) -> ByteArray:
-        return self._plates[self.places[index]]
+        return self._images[self.places[index]]
 
     def __getstate__(self) -> dict[str, Any]:
         """Give workers the path and no pixels."""

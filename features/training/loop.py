@@ -23,9 +23,9 @@ from fusion.data.atomic import atomic_path
 from fusion.data.errors import FusionError
 from fusion.data.progress import note, progress_bar
 from fusion.data.stores import reading
-from fusion.features.depthwise import speed_up
-from fusion.features.pixel_cache import PixelCache
 from fusion.features.precision import autocast, has_fast_bf16
+from fusion.features.training.depthwise import speed_up
+from fusion.features.training.pixel_cache import PixelCache
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 WARM_UP_SHARE = 0.05

@@ -1,0 +1,1 @@
+"""Where the galaxy is, and what a network sees of it."""

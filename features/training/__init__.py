@@ -1,0 +1,1 @@
+"""The one loop that trains on images, augmentation and fine-tuning."""
