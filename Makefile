@@ -38,9 +38,10 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
-# mypy cannot follow setuptools' package-dir, so it reads links laid out as the installed package is.
+# Neither mypy nor import-linter can follow setuptools' package-dir, so they read links laid out as the installed package is.
 typecheck: setup
 	rm -rf .typecheck/fusion
 	mkdir -p .typecheck/fusion
 	ln -s $(abspath $(filter-out %/__pycache__,$(wildcard fusion/*)) $(PARTS)) .typecheck/fusion/
 	cd .typecheck && ../$(BIN)/mypy --config-file ../pyproject.toml -p fusion
+	cd .typecheck && ../$(BIN)/lint-imports ../pyproject.toml --no-cache

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from fusion.audit.shortcuts import shortcut_findings, try_shortcuts
-from fusion.data.matching import load_roster
-from fusion.data.rendering import rendered_alike
-from fusion.data.sample import Sample
-from fusion.data.sources import open_source
-from fusion.uncertain.quality import calibration_error, calibration_interval
+from fusion.data.copies.matching import load_roster
+from fusion.data.copies.rendering import rendered_alike
+from fusion.data.sources.source import open_source
+from fusion.data.splits.sample import Sample
+from fusion.uncertainty.quality import calibration_error, calibration_interval
 
 TRIALS = 100
 rng = np.random.default_rng(1)

@@ -14,14 +14,14 @@ import h5py
 import pandas as pd
 from measuring import MISLABELLED, Results, add_options, made, print_table, small_backbone
 
-from fusion.data import layout
-from fusion.data.simulate import simulate_hdf5
-from fusion.data.splits import SMALLEST_CLASS
+from fusion.data.sources.simulate import simulate_hdf5
+from fusion.data.splits.assignment import SMALLEST_CLASS
+from fusion.data.storage import layout
 
 REAL = 1000
 # Two classes of the fewest galaxies that can be split.
 SMALLEST = 2 * SMALLEST_CLASS
-# A study of the smallest set would have no val part, so it takes the demo's galaxies.
+# A study of the smallest set would have no validation set, so it takes the demo's galaxies.
 SMALLEST_DEMO = 60
 ONE_CELL = ("--augmentations", "flips", "--fractions", 1, "--max-epochs", 1, "--image-size", 64, "--batch-size", 32)
 

@@ -12,12 +12,12 @@ import cv2
 import numpy as np
 
 from fusion.data.arrays import ByteArray
-from fusion.data.copies import Copy, find_copies
+from fusion.data.copies.matching import load_roster
+from fusion.data.copies.search import Copy, find_copies
 from fusion.data.fingerprint import Record, digest, fingerprint
-from fusion.data.images import read_picture
-from fusion.data.matching import load_roster
-from fusion.data.simulate import CLASSES, simulate_galaxy
-from fusion.data.sources import open_source
+from fusion.data.images.decoding import read_picture
+from fusion.data.sources.simulate import CLASSES, simulate_galaxy
+from fusion.data.sources.source import open_source
 
 SETS = ("galaxy10-1000", "gz2-folders-1250", "gz2-fractions-5000", "gz2-tree-1000")
 GENERATOR_SETS = ("galaxy10-1000", "gz-rings-470", "gz2-tree-1000")

@@ -13,9 +13,9 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from fusion.data.galaxy import Galaxy
-from fusion.data.simulate import CLASSES, simulate_galaxy
-from fusion.data.stretch import legacy_rgb
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.stretch import legacy_rgb
+from fusion.data.sources.simulate import CLASSES, simulate_galaxy
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.framing.frames import dihedral

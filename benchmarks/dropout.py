@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fusion.data.workdir import Workdir
+from fusion.data.storage.workdir import Workdir
 from fusion.model.classifier import Classifier
 from fusion.model.fitting import tensors
 from fusion.model.job import Job

@@ -17,7 +17,7 @@ import pandas as pd
 from accuracy import fused_accuracy, in_words, probe_accuracy
 
 import fusion
-from fusion.data.layout import FEATURES
+from fusion.data.storage.layout import FEATURES
 from fusion.features.store import Features
 
 OURS = {"default": [], "views-8": ["--views", "8"], "cls": ["--pooling", "cls"], "fp32": ["--precision", "fp32"]}

@@ -18,9 +18,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fusion
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import read_rgb
-from fusion.data.workdir import Workdir
+from fusion.data.images.decoding import read_rgb
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.storage.workdir import Workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.embedding import Embedder
 

@@ -16,11 +16,12 @@ import numpy as np
 import pandas as pd
 import sep
 
-from fusion.data.images import read_rgb
-from fusion.data.matching import load_roster
-from fusion.data.simulate import simulate_galaxy
-from fusion.data.sources import in_memory, open_source
-from fusion.data.workdir import Workdir
+from fusion.data.copies.matching import load_roster
+from fusion.data.images.decoding import read_rgb
+from fusion.data.sources.binding import bound_source
+from fusion.data.sources.simulate import simulate_galaxy
+from fusion.data.sources.source import in_memory, open_source
+from fusion.data.storage.workdir import Workdir
 from fusion.features.backbones.backbone import find_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.store import Features
@@ -151,7 +152,7 @@ def ring_search(source, x, seen):
 
 def main(workdir, other, rings=None):
     folder, rng = Workdir(Path(workdir)), np.random.default_rng(0)
-    source, about = folder.source(), Features.read(folder / "features.zarr").about
+    source, about = bound_source(folder), Features.read(folder / "features.zarr").about
     embed = Embedder.as_recorded(about["recipe"], find_backbone(about, folder.path), folder.cache)
 
     def measured(some):

@@ -15,19 +15,19 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.preprocessing import StandardScaler
 
-from fusion.ablation import gains_by_class, paired_gain, score_fold
-from fusion.data.scores import balanced_accuracy
-from fusion.data.splits import assign_folds
-from fusion.data.workdir import Workdir
+from fusion.data.splits.assignment import assign_folds
+from fusion.data.splits.scores import balanced_accuracy
+from fusion.data.storage.workdir import Workdir
 from fusion.model.job import Job
 from fusion.model.parallel import run_each
+from fusion.steps.ablation import gains_by_class, paired_gain, score_fold
 
 FOLDS, SIZES, FULL = 5, (100, 300, None), "full net"
 PROBES = {
     "ridge probe": RidgeClassifierCV(np.geomspace(1, 1e4, 17), class_weight="balanced"),
     "logistic probe": GridSearchCV(
         LogisticRegression(class_weight="balanced", max_iter=1000, tol=1e-3),
-        {"C": [0.003, 0.01, 0.03, 0.1, 1]},
+        {"alpha": [333, 100, 33, 10, 1]},
         scoring="balanced_accuracy",
         cv=3,
     ),

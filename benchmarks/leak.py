@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import fusion
-from fusion.data.layout import FEATURES
-from fusion.data.scores import bootstrap
+from fusion.data.splits.scores import bootstrap
+from fusion.data.storage.layout import FEATURES
 from fusion.features.store import Features
 
 

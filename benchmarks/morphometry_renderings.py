@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.data.images import read_cutout
-from fusion.data.sources import open_source
-from fusion.data.stretch import legacy_rgb
+from fusion.data.images.decoding import read_cutout
+from fusion.data.images.stretch import legacy_rgb
+from fusion.data.sources.source import open_source
 from fusion.morphometry.inversion import invert_legacy
 from fusion.morphometry.rendering import picture_refusal, signs_of, source_refusal
 

@@ -13,10 +13,10 @@ import pandas as pd
 from PIL import Image
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import Cutout, read_cutout
-from fusion.data.simulate import CLASSES, simulate_galaxy
-from fusion.data.stretch import legacy_rgb
+from fusion.data.images.decoding import Cutout, read_cutout
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.stretch import legacy_rgb
+from fusion.data.sources.simulate import CLASSES, simulate_galaxy
 from fusion.morphometry import STATISTICS, MorphometrySettings, measure, measure_cutout
 from fusion.morphometry.inversion import invert_legacy
 

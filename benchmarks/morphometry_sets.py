@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fusion.data.errors import GalaxyError
-from fusion.data.galaxy import Galaxy
-from fusion.data.sources import open_source
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.sources.source import open_source
 from fusion.morphometry.cutouts import cutout_scene, load
 from fusion.morphometry.flags import UnmeasurableError
 from fusion.morphometry.scene import Scene

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measuring import MISLABELLED, Results, add_options, made, print_table, small_backbone
 
-from fusion.data.simulate import simulate_survey
+from fusion.data.sources.simulate import simulate_survey
 
 ADDED = 100
 

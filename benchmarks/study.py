@@ -18,8 +18,8 @@ import timm
 import torch
 from PIL import Image
 
-from fusion.data.sources import open_source
-from fusion.data.votes import read_votes
+from fusion.data.sources.source import open_source
+from fusion.data.surveys.votes import read_votes
 from fusion.features.backbones.settings import EncoderSettings
 from fusion.features.framing.grey import grey_square
 from fusion.features.precision import best_device, hardware

@@ -30,9 +30,10 @@ TABLES = {
 def simulate(workdir, folder, count):
     """Fill ``folder``/run with all that comes before `train`."""
     import fusion
-    from fusion.data.simulate import simulate_survey
-    from fusion.data.stores import read_parquet, write_parquet
-    from fusion.data.workdir import Workdir
+    from fusion.data.sources.binding import bound_source
+    from fusion.data.sources.simulate import simulate_survey
+    from fusion.data.storage.stores import read_parquet, write_parquet
+    from fusion.data.storage.workdir import Workdir
     from fusion.model.job import Job
 
     job, rng, run = Job.for_training(Workdir(Path(workdir)), None), np.random.default_rng(0), folder / "run"
@@ -55,7 +56,7 @@ def simulate(workdir, folder, count):
     np.save(folder / "features.npy", drawn.pop("image"))
     fusion.import_features(catalogue, folder / "features.npy", run)
     fusion.add_colours(catalogue, photometry, run)
-    about = {"morphometry": {"image_digest": Workdir(run).source().image_digest}}
+    about = {"morphometry": {"image_digest": bound_source(Workdir(run)).image_digest}}
     about["colours"] = read_parquet(run / "colours.parquet")[1]
     for name, each in drawn.items():
         write_parquet(

@@ -49,7 +49,7 @@ def _start(
         bool, typer.Option("--version", callback=_say_version, is_eager=True, help="Show the release.")
     ] = False,
 ) -> None:
-    from fusion.data.progress import show_progress
+    from fusion.data.compute.progress import show_progress
 
     show_progress()
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fusion.data import layout
+from fusion.data.storage import layout
 
 if TYPE_CHECKING:
-    from fusion.data.sources import Source
+    from fusion.data.sources.source import Source
 
 DEFAULT_WORKDIR = Path(layout.DEFAULT_WORKDIR)
 DEFAULT_BACKBONE = "facebook/dinov2-base"
@@ -100,10 +100,11 @@ def photometry_names(photometry: Path | None, given: list[str] | None, sdss: boo
 
 def named_source(source: Path, column: list[str] | None, workdir: Path) -> Path | Source:
     """Open a source with the columns that --column names and those that ``workdir`` remembers, if any."""
-    from fusion.data.sources import open_source
-    from fusion.data.workdir import Workdir
+    from fusion.data.sources.binding import named_columns
+    from fusion.data.sources.source import open_source
+    from fusion.data.storage.workdir import Workdir
 
-    names = Workdir(workdir).column_names(source, column_names(column))
+    names = named_columns(Workdir(workdir), source, column_names(column))
     # A mistyped path is refused here, before it leaves an empty work folder.
     return open_source(source, names) if names or not source.exists() else source
 

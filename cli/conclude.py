@@ -23,7 +23,7 @@ from fusion.cli.common import (
     named_source,
     protocol,
 )
-from fusion.data import layout
+from fusion.data.storage import layout
 
 LeakageOption = Annotated[bool, typer.Option("--allow-leakage", help="Score anyway, marking every output as leaking.")]
 
@@ -105,7 +105,7 @@ def uncertainty(
     seed: SeedOption = 0,
 ) -> None:
     """Give held-out galaxies uncertainties and sets, and write the report."""
-    from fusion.data.stores import read_json
+    from fusion.data.storage.stores import read_json
 
     result = fusion.estimate_uncertainty(workdir, passes=passes, coverage=coverage, by_class=by_class, seed=seed)
     words.say_uncertainty(result, workdir)
@@ -117,7 +117,7 @@ def ablate(
     workdir: WorkdirOption = DEFAULT_WORKDIR,
     seeds: Annotated[int, typer.Option(help="How many times to repeat.")] = 3,
     cv: Annotated[
-        int | None, typer.Option(metavar="K", help="Folds. Default: 5, or the test part if fine-tuned.")
+        int | None, typer.Option(metavar="K", help="Folds. Default: 5, or the test set if fine-tuned.")
     ] = None,
     split: SplitOption = None,
     colour_blind: Annotated[bool, typer.Option(help="Add a greyscale model; this costs one extraction.")] = True,

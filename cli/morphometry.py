@@ -58,7 +58,7 @@ def morphometry(
     )
     opened = named_source(source, column, workdir)
     if panel:
-        from fusion.morphometry.panel import write_panels
+        from fusion.report.panel import write_panels
 
         for path in write_panels(opened, panel, workdir, settings=settings):
             typer.echo(f"Wrote {path}")

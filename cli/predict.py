@@ -70,15 +70,16 @@ def predict(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Classify new galaxies with a saved model."""
-    from fusion.data.layout import MODEL
     from fusion.data.photometry import read_photometry
     from fusion.data.sdss import query_sdss
-    from fusion.data.workdir import Workdir
+    from fusion.data.sources.binding import require_free
+    from fusion.data.storage.layout import MODEL
+    from fusion.data.storage.workdir import Workdir
     from fusion.model.saved import SavedModel
 
     names, frequencies = photometry_names(photometry, photometry_column, sdss), _frequencies(frequency)
     opened = named_source(source, column, workdir)
-    Workdir(workdir).check_output(out, source, photometry)
+    require_free(Workdir(workdir), out, source, photometry)
     magnitudes = read_photometry(photometry, names) if photometry and names else photometry
     if model:
         keep_a_cache(workdir)

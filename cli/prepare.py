@@ -30,7 +30,7 @@ from fusion.cli.common import (
     protocol,
     say_failures,
 )
-from fusion.data import layout
+from fusion.data.storage import layout
 
 
 def split(

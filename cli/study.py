@@ -108,7 +108,7 @@ def study(
 
 
 def _say_cost(cost: pd.DataFrame) -> None:
-    from fusion.study.report import duration
+    from fusion.report.study import duration
 
     for name, (galaxies, epochs, seconds) in cost.iterrows():
         typer.echo(f"  {name}: {galaxies:,.0f} galaxies, about {epochs:.0f} epochs, {duration(seconds)}")
@@ -121,7 +121,7 @@ def _say_cost(cost: pd.DataFrame) -> None:
 
 
 def _say_results(results: xr.Dataset, trained: int) -> None:
-    from fusion.study import report
+    from fusion.report import study as report
     from fusion.study.findings import findings
 
     typer.echo(f"Accuracy over all questions ({trained} of {results['epochs'].size} cells trained now):")

@@ -29,7 +29,7 @@ from fusion.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from fusion.pipeline import Run
+    from fusion.steps.pipeline import Run
 
 
 def _finish(done: Run, workdir: Path) -> None:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 from typer import echo
 
 from fusion.cli.common import say_failures
-from fusion.data import layout
+from fusion.data.storage import layout
 
 if TYPE_CHECKING:
-    from fusion.audit.audit import Audit
+    from fusion.audit.findings import Audit
     from fusion.data.photometry import Colours
     from fusion.features.extract import Extraction
     from fusion.morphometry.batch import MorphometryTable
-    from fusion.uncertain.evaluate import Uncertainty
+    from fusion.steps.uncertainty import Uncertainty
 
 DETAILS_SHOWN = 2
 FEW_TESTED = 100
@@ -94,7 +94,7 @@ def say_colours(colours: Colours, workdir: Path) -> None:
 
 def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
     """Report a trained model's scores."""
-    where = f"out of fold ({metrics['folds']} folds)" if metrics["folds"] else "in the test part"
+    where = f"out of fold ({metrics['folds']} folds)" if metrics["folds"] else "in the test set"
     echo(
         f"Model: {' + '.join(metrics['modalities'])}, in {workdir / layout.MODEL}. "
         f"On {metrics['galaxies']:,} galaxies {where}:"
@@ -117,7 +117,7 @@ def say_audit(audit: Audit, workdir: Path) -> None:
         echo(f"  Leakage cannot be ruled out: {audit.doubt}.")
     echo(
         f"  {audit.test_seen_in_training:,} of {audit.test_galaxies:,} test galaxies were seen in training, "
-        f"{audit.test_seen_in_validation:,} more in validation and {audit.test_seen_through_twins:,} through a twin."
+        f"{audit.test_seen_in_validation:,} more in validation and {audit.test_seen_through_twins:,} as duplicates."
     )
     for (severity, kind), count in audit.counts().items():
         found = [each for each in audit.findings if (each.severity, each.kind) == (severity, kind)]

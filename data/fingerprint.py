@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from fusion.data.shelf import Shelved
+from fusion.data.storage.spill import Spilled
 
-Record = bytes | Shelved
+Record = bytes | Spilled
 
 FINGERPRINT_VERSION = 1
 SIDE = 96
@@ -65,7 +65,7 @@ def _stored(record: Record) -> NDArray[np.uint8]:
 
 
 def _checked_head(record: Record) -> bytes:
-    head = bytes((record.head if isinstance(record, Shelved) else record)[:_HEADER_BYTES])
+    head = bytes((record.head if isinstance(record, Spilled) else record)[:_HEADER_BYTES])
     if len(record) != FINGERPRINT_BYTES or head[0] != FINGERPRINT_VERSION:
         raise ValueError(
             f"a fingerprint must be {FINGERPRINT_BYTES} bytes of version {FINGERPRINT_VERSION}, got {len(record)} bytes"

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fusion.data import columns, layout, sky
+from fusion.data import sky
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, examples, require_choice, require_range
 from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
-from fusion.data.sources import Source
-from fusion.data.stores import read_parquet, write_parquet
-from fusion.data.tables import as_frame, read_table
-from fusion.data.workdir import open_workdir
+from fusion.data.sources.binding import bind
+from fusion.data.sources.source import Source
+from fusion.data.storage import layout
+from fusion.data.storage.stores import read_parquet, write_parquet
+from fusion.data.storage.workdir import open_workdir
+from fusion.data.tables import columns
+from fusion.data.tables.reading import as_frame, read_table
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -267,7 +270,7 @@ def add_colours(
     if sdss and (match == "id" or column_names):
         raise FusionError("--sdss matches by position, so it takes neither --match id nor --photometry-column.")
     with open_workdir(workdir) as folder:
-        opened = folder.bind(source)
+        opened = bind(folder, source)
         table = read_photometry(query_sdss(opened, folder.cache) if photometry is None else photometry, column_names)
         colours = match_colours(opened, table, match=match, radius_arcsec=radius_arcsec)
         settings: dict[str, Any] = {"match": match, "radius_arcsec": radius_arcsec}

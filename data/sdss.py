@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fusion.data import columns, sky
+from fusion.data import sky
 from fusion.data.arrays import FloatArray
-from fusion.data.cache import open_cache
+from fusion.data.compute.progress import progress_bar
 from fusion.data.errors import FusionError
-from fusion.data.progress import progress_bar
-from fusion.data.sources import Source, open_source
+from fusion.data.sources.source import Source, open_source
+from fusion.data.storage.cache import open_cache
+from fusion.data.tables import columns
 
 DATA_RELEASE = 17
 SURVEY = f"SDSS DR{DATA_RELEASE}"

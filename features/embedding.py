@@ -12,16 +12,16 @@ import numpy as np
 import torch
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.data.cache import open_cache
-from fusion.data.currency import REVISIONS
+from fusion.data.compute.mapping import Mapped, Task, map_galaxies
+from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_range
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import read_cutout
-from fusion.data.mapping import Mapped, Task, map_galaxies
-from fusion.data.provenance import Provenance
-from fusion.data.shelf import Shelf
-from fusion.data.stores import digest
-from fusion.data.stretch import STRETCHES
+from fusion.data.images.decoding import read_cutout
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.stretch import STRETCHES
+from fusion.data.storage.cache import open_cache
+from fusion.data.storage.currency import REVISIONS
+from fusion.data.storage.spill import SpillFile
+from fusion.data.storage.stores import digest
 from fusion.features import precision as arithmetic
 from fusion.features.backbones.backbone import Backbone
 from fusion.features.backbones.settings import EncoderSettings
@@ -154,7 +154,7 @@ class Embedder:
         """Embed the galaxies that can be read. ``where`` names them if none can."""
         batch_size = max(1, self._frames_at_once // self.views)
         # Results wait in a temporary file, so that a large sample is not held both as bytes and as an array.
-        keep = Shelf(self.cache and self.cache.parent).keep
+        keep = SpillFile(self.cache and self.cache.parent).keep
         task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size, keep=keep)
         threads = torch.get_num_threads()
         try:

@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import FloatArray
+from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError
-from fusion.data.images import decoding_version
-from fusion.data.layout import DEFAULT_WORKDIR, FEATURES
-from fusion.data.provenance import Provenance
-from fusion.data.receipts import file_digest
-from fusion.data.sources import Source
-from fusion.data.stores import digest
-from fusion.data.stretch import STRETCHES
-from fusion.data.workdir import open_workdir
+from fusion.data.images.decoding import decoding_version
+from fusion.data.images.stretch import STRETCHES
+from fusion.data.sources.binding import bind
+from fusion.data.sources.source import Source
+from fusion.data.storage.layout import DEFAULT_WORKDIR, FEATURES
+from fusion.data.storage.receipts import file_digest
+from fusion.data.storage.stores import digest
+from fusion.data.storage.workdir import open_workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.store import Features
 
@@ -77,7 +78,7 @@ def extract_features(
     from fusion.features.precision import best_device, resolve
 
     with open_workdir(workdir) as folder:
-        opened = folder.bind(source)
+        opened = bind(folder, source)
         galaxies, model = opened.galaxies(), open_backbone(backbone)
         asked, precision = precision, resolve(precision, model.family, best_device())
         embedder = Embedder(model, model.settings_for(pooling), precision, views, greyscale, folder.cache)
@@ -139,7 +140,7 @@ def import_features(source: str | Path | Source, file: str | Path, workdir: str 
     """
     file = Path(file)
     with open_workdir(workdir) as folder:
-        opened = folder.bind(source)
+        opened = bind(folder, source)
         ids, (array, failures) = opened.table.index, read_embeddings(file, opened)
         finite = ~ids.isin(list(failures))
         about = {

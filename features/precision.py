@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fusion.data.errors import FusionError, require_choice
-from fusion.data.simulate import simulate_galaxy
+from fusion.data.sources.simulate import simulate_galaxy
 from fusion.features.backbones.networks.encoder import Encoder
 from fusion.features.backbones.registry import Family, families
 from fusion.features.framing.frames import first_frame

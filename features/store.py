@@ -10,11 +10,11 @@ import xarray as xr
 import zarr
 
 from fusion.data.arrays import FloatArray
-from fusion.data.atomic import atomic_path
-from fusion.data.migration import FORMAT_VERSION
-from fusion.data.provenance import COLUMNS, Provenance
-from fusion.data.shelf import Shelf
-from fusion.data.stores import check_version, damaged, reading
+from fusion.data.copies.provenance import COLUMNS, Provenance
+from fusion.data.storage.atomic import atomic_path
+from fusion.data.storage.migration import FORMAT_VERSION
+from fusion.data.storage.spill import SpillFile
+from fusion.data.storage.stores import check_version, damaged, reading
 
 FINGERPRINTS_PER_CHUNK = 2048
 
@@ -71,9 +71,9 @@ class Features:
             provenance = Provenance(doubt=about.pop("provenance")["doubt"])
             if "seen" in dataset.dims:
                 seen = {name: dataset[f"seen_{name}"].values.tolist() for name in COLUMNS.keys() - {"fingerprint"}}
-                shelf, prints, step = Shelf(), dataset["seen_fingerprint"], FINGERPRINTS_PER_CHUNK
+                spill, prints, step = SpillFile(), dataset["seen_fingerprint"], FINGERPRINTS_PER_CHUNK
                 chunks = (prints[start : start + step].values for start in range(0, len(prints), step))
-                seen["fingerprint"] = [shelf.keep(row.tobytes()) for chunk in chunks for row in chunk]
+                seen["fingerprint"] = [spill.keep(row.tobytes()) for chunk in chunks for row in chunk]
                 table = pd.DataFrame(seen, pd.Index(dataset["seen_id"].values.tolist(), name="id"))
                 provenance = Provenance(table[list(COLUMNS)].astype(COLUMNS), provenance.doubt)
             return cls(

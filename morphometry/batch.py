@@ -11,14 +11,15 @@ from typing import Any
 
 import pandas as pd
 
-from fusion.data import layout
-from fusion.data.currency import result_key
+from fusion.data.compute.mapping import Task, map_galaxies
 from fusion.data.errors import FusionError
-from fusion.data.galaxy import Galaxy
-from fusion.data.mapping import Task, map_galaxies
-from fusion.data.sources import Source
-from fusion.data.stores import write_parquet
-from fusion.data.workdir import open_workdir
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.sources.binding import bind
+from fusion.data.sources.source import Source
+from fusion.data.storage import layout
+from fusion.data.storage.currency import result_key
+from fusion.data.storage.stores import write_parquet
+from fusion.data.storage.workdir import open_workdir
 from fusion.morphometry.flags import Flag
 from fusion.morphometry.result import STATISTICS, Morphometry
 from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
@@ -64,7 +65,7 @@ def measure_morphometry(
 ) -> MorphometryTable:
     """Measure every galaxy of a source and write ``morphometry.parquet``. Only new or changed galaxies are computed."""
     with open_workdir(workdir) as folder:
-        opened = folder.bind(source)
+        opened = bind(folder, source)
         measured = measure_galaxies(opened.galaxies(by_position=True), settings, folder.cache, workers)
         if len(measured.failures) == len(measured.table):
             first = next(iter(measured.failures.values()))

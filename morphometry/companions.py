@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.fits import image_names, read_fits
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import Cutout, is_fits
+from fusion.data.images.decoding import Cutout, is_fits
+from fusion.data.images.fits import image_names, read_fits
+from fusion.data.images.galaxy import Galaxy
 
 NOISE_EXTENSIONS = {
     **dict.fromkeys(("SIGMA", "ERR", "ERROR", "RMS"), "sigma"),

@@ -9,8 +9,8 @@ import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import Cutout, read_cutout
+from fusion.data.images.decoding import Cutout, read_cutout
+from fusion.data.images.galaxy import Galaxy
 from fusion.morphometry.companions import Companions, noise_map, read_companions
 from fusion.morphometry.engine import analyse
 from fusion.morphometry.extended import measure_extended

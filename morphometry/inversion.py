@@ -5,7 +5,7 @@ import numpy as np
 
 from fusion.data.arrays import BoolArray, ByteArray, FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.stretch import LEGACY_BANDS, LEGACY_OFFSET, LEGACY_Q, LEGACY_SCALES
+from fusion.data.images.stretch import LEGACY_BANDS, LEGACY_OFFSET, LEGACY_Q, LEGACY_SCALES
 
 # JPEG ripples a clipped plateau by a few counts.
 SATURATION_LEVEL = 252

@@ -15,9 +15,9 @@ import numpy as np
 
 from fusion.data.arrays import BoolArray, ByteArray, FloatArray
 from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import read_cutout
-from fusion.data.stretch import LEGACY_Q
+from fusion.data.images.decoding import read_cutout
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.stretch import LEGACY_Q
 
 # Zero flux is shown as grey 32.
 SKY_GREY_RANGE = (16, 64)

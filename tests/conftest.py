@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import fusion
-from fusion.data.simulate import simulate_survey
+from fusion.data.sources.simulate import simulate_survey
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -45,7 +45,7 @@ def backbone(foreign_backbone, tmp_path_factory):
     """The same weights, with the record that they have seen no galaxy."""
     from safetensors.torch import save_file
 
-    from fusion.data.provenance import Provenance
+    from fusion.data.copies.provenance import Provenance
     from fusion.features.backbones.backbone import describe_backbone, open_backbone
 
     folder, foreign = tmp_path_factory.mktemp("backbone"), open_backbone(foreign_backbone)

@@ -25,13 +25,13 @@ import pandas as pd
 import pytest
 
 import fusion
-from fusion.data import downloads
-from fusion.data.atomic import SECONDS_UNTIL_ABANDONED, atomic_path, pending, together
-from fusion.data.moves import remove
-from fusion.data.receipts import RECEIPT
-from fusion.data.simulate import simulate_survey
-from fusion.data.stores import read_json, write_json
-from fusion.data.workdir import open_workdir
+from fusion.data.sources.simulate import simulate_survey
+from fusion.data.storage.atomic import SECONDS_UNTIL_ABANDONED, atomic_path, pending, together
+from fusion.data.storage.moves import remove
+from fusion.data.storage.receipts import RECEIPT
+from fusion.data.storage.stores import read_json, write_json
+from fusion.data.storage.workdir import open_workdir
+from fusion.data.surveys import downloads
 
 POINTS = int(os.environ.get("FUSION_FAULT_POINTS", 1))
 CHANGES = {"open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "shutil.rmtree", "sqlite3.connect"}

@@ -12,8 +12,8 @@ import pytest
 import xarray as xr
 
 import fusion
-from fusion.data.migration import FORMAT_VERSION
-from fusion.data.stores import read_json, read_parquet, write_parquet
+from fusion.data.storage.migration import FORMAT_VERSION
+from fusion.data.storage.stores import read_json, read_parquet, write_parquet
 from fusion.features.backbones.backbone import open_backbone
 from fusion.features.store import Features
 

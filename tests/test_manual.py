@@ -26,9 +26,9 @@ from typer.main import get_command
 
 import fusion
 from fusion.cli.app import app
-from fusion.data import layout
-from fusion.data.schemas import read_schema
-from fusion.data.simulate import simulate_galaxy, simulate_survey
+from fusion.data.sources.simulate import simulate_galaxy, simulate_survey
+from fusion.data.storage import layout
+from fusion.data.surveys.schemas import read_schema
 from fusion.features.backbones import hub
 
 ROOT = Path(__file__).parents[1]

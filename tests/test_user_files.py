@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import fusion
-from fusion.data import layout
-from fusion.data.receipts import RECEIPT
+from fusion.data.storage import layout
+from fusion.data.storage.receipts import RECEIPT
 
 MINE = "my own work\n"
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
 
+from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_choice
-from fusion.data.provenance import Provenance
-from fusion.data.receipts import file_digest
-from fusion.data.stores import digest, read_json, write_json
+from fusion.data.storage.receipts import file_digest
+from fusion.data.storage.stores import digest, read_json, write_json
 from fusion.features.backbones import hub
 from fusion.features.backbones.registry import Config, Family, State, families, family_of
 from fusion.features.backbones.settings import POOLINGS, EncoderSettings

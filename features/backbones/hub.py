@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError
-from fusion.data.progress import note
 from fusion.features.backbones.registry import families
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"

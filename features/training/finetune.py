@@ -10,17 +10,18 @@ import pandas as pd
 import torch
 from torch import nn
 
-from fusion.data.atomic import atomic_path, together
-from fusion.data.currency import Step
+from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_choice, require_range
-from fusion.data.layout import BACKBONE, DEFAULT_WORKDIR
-from fusion.data.provenance import Provenance
-from fusion.data.sample import Sample, choose_split
-from fusion.data.scores import classification_scores
-from fusion.data.sources import Source
-from fusion.data.splits import calibration_share, class_codes, require_parts
-from fusion.data.stores import digest, read_json
-from fusion.data.workdir import Workdir, open_workdir
+from fusion.data.sources.binding import bind
+from fusion.data.sources.source import Source
+from fusion.data.splits.assignment import calibration_share, class_codes, require_parts
+from fusion.data.splits.sample import Sample, choose_split
+from fusion.data.splits.scores import classification_scores
+from fusion.data.storage.atomic import atomic_path, together
+from fusion.data.storage.currency import Step
+from fusion.data.storage.layout import BACKBONE, DEFAULT_WORKDIR
+from fusion.data.storage.stores import digest, read_json
+from fusion.data.storage.workdir import Workdir, open_workdir
 from fusion.features.backbones.backbone import RECORD, Backbone, describe_backbone, open_backbone
 from fusion.features.backbones.hub import WEIGHTS
 from fusion.features.backbones.networks.encoder import save_weights
@@ -159,7 +160,7 @@ def finetune(
     """
     settings = FinetuneSettings(model, method, blocks, epochs, learning_rate, batch_size, pooling, seed)
     with open_workdir(workdir) as folder:
-        opened = folder.bind(source)
+        opened = bind(folder, source)
         opened.galaxies()
         start, encoding = _starting_point(settings, backbone)
         sample = Sample.of(opened, folder.cache)

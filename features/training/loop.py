@@ -19,10 +19,10 @@ from torch.optim.swa_utils import update_bn
 from torch.utils.data import DataLoader, Dataset
 
 from fusion.data.arrays import ByteArray
-from fusion.data.atomic import atomic_path
+from fusion.data.compute.progress import note, progress_bar
 from fusion.data.errors import FusionError
-from fusion.data.progress import note, progress_bar
-from fusion.data.stores import reading
+from fusion.data.storage.atomic import atomic_path
+from fusion.data.storage.stores import reading
 from fusion.features.precision import autocast, has_fast_bf16
 from fusion.features.training.depthwise import speed_up
 from fusion.features.training.pixel_cache import PixelCache

@@ -9,10 +9,10 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from fusion.data.arrays import ByteArray
-from fusion.data.atomic import atomic_path
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import read_rgb
-from fusion.data.progress import progress_bar
+from fusion.data.compute.progress import progress_bar
+from fusion.data.images.decoding import read_rgb
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.storage.atomic import atomic_path
 
 GALAXIES_PER_TASK = 32
 

@@ -5,17 +5,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from fusion.data import columns, layout, sky
+from fusion.data import sky
+from fusion.data.copies.matching import SAME_GALAXY_ARCSEC, directions, load_roster
+from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError
-from fusion.data.folders import named_files
-from fusion.data.labels import label_column, read_labels
-from fusion.data.matching import SAME_GALAXY_ARCSEC, directions, load_roster
-from fusion.data.provenance import Provenance
-from fusion.data.sample import Sample
-from fusion.data.sources import FILE_NAMES, Source, open_source, source_from_table
-from fusion.data.split_files import read_split
-from fusion.data.tables import read_table
-from fusion.data.workdir import Workdir
+from fusion.data.sources.folders import named_files
+from fusion.data.sources.source import FILE_NAMES, Source, open_source, source_from_table
+from fusion.data.splits.files import read_split
+from fusion.data.splits.sample import Sample
+from fusion.data.storage import layout
+from fusion.data.storage.workdir import Workdir
+from fusion.data.tables import columns
+from fusion.data.tables.labels import label_column, read_labels
+from fusion.data.tables.reading import read_table
 from fusion.features.backbones.backbone import GALAXIES
 from fusion.model.job import Job
 from fusion.model.saved import MODEL_RECORD, SavedModel
@@ -29,7 +31,7 @@ UNCHECKED_SHARE = 0.02
 class Case:
     """The evidence for an audit.
 
-    ``split`` is the fusion split, and ``sides`` names every division that twins must not cross. ``seen`` has the
+    ``split`` is the fusion split, and ``sides`` names every division that duplicates must not cross. ``seen`` has the
     galaxies that shaped the backbone, whose ``provenance`` is kept with any doubt about this sample; ``fitted`` has
     the ids that scalers and calibration were fitted on.
     ``known`` marks by id the values that are not missing. A work folder's case is its
@@ -109,7 +111,7 @@ def splits_case(
         sides["fine-tuning"] = earlier
         roles = pd.concat([pd.Series(role, earlier.index[earlier == part]) for part, role in ROLE_OF_PART.items()])
         roles = roles[~roles.index.duplicated()]
-        seen = sample.with_twins(pd.DataFrame({"role": roles, "recorded_as": roles.index, "kind": "same_id"}))
+        seen = sample.with_duplicates(pd.DataFrame({"role": roles, "recorded_as": roles.index, "kind": "same_id"}))
         if not (
             source or _named_alike(earlier, split) or _comparable(*(sample.roster.loc[s.index] for s in sides.values()))
         ):

@@ -1,4 +1,4 @@
-"""Galaxies that stand on two sides: by id, as twins, or as neighbours in one cutout."""
+"""Galaxies that stand on two sides: by id, as duplicates, or as neighbours in one cutout."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from fusion.audit.findings import Finding, severity
-from fusion.data import layout, sky
-from fusion.data.matching import directions
-from fusion.data.sample import Sample
-from fusion.data.split_files import write_split
-from fusion.data.splits import PARTS, leak_free
-from fusion.data.workdir import Workdir
+from fusion.data import sky
+from fusion.data.copies.matching import directions
+from fusion.data.splits.assignment import leak_free
+from fusion.data.splits.files import write_split
+from fusion.data.splits.sample import Sample
+from fusion.data.storage import layout
+from fusion.data.storage.workdir import Workdir
+from fusion.data.tables.labels import PARTS
 
 # Half the side of a Galaxy10 cutout, for sources that do not give their field of view.
 USUAL_HALF_FIELD_ARCSEC = 256 * 0.262 / 2
@@ -44,16 +46,16 @@ def _sides(sample: Sample, split: pd.Series) -> tuple[dict[str, str], set[int]]:
     return split.to_dict(), set(parts.index[parts > 1])
 
 
-def twin_findings(sample: Sample, splits: Mapping[str, pd.Series]) -> list[Finding]:
-    """Report every pair of twins: a leak if the first of the named splits parts them, and otherwise a warning.
+def duplicate_findings(sample: Sample, splits: Mapping[str, pd.Series]) -> list[Finding]:
+    """Report every pair of duplicates: a leak if the first of the named splits parts them, and otherwise a warning.
 
-    The first is the split that is scored. Where another's twins reach its test part, `seen_in_test` finds them.
+    The first is the split that is scored. Where another's duplicates reach its test set, `seen_in_test` finds them.
     """
     sides = {name: _sides(sample, split) for name, split in splits.items()}
     labels, groups = sample.roster["label"].to_dict(), sample.groups.to_dict()
     findings, conflicts = [], {}
-    for a, b, kind, separation in sample.twins[["first", "second", "kind", "separation_arcsec"]].to_numpy():
-        # Two rows can also be parted through a twin of both that the split leaves out.
+    for a, b, kind, separation in sample.duplicates[["first", "second", "kind", "separation_arcsec"]].to_numpy():
+        # Two rows can also be parted through a duplicate of both that the split leaves out.
         crossed = {
             name: f"{part.get(a, 'outside')} and {part.get(b, 'outside')} of the {name} split"
             for name, (part, parted) in sides.items()
@@ -69,9 +71,9 @@ def twin_findings(sample: Sample, splits: Mapping[str, pd.Series]) -> list[Findi
     return findings + list(conflicts.values())
 
 
-def crossing_twins(sample: Sample, split: pd.Series) -> list[Finding]:
-    """Report the twins that a split parts."""
-    return [finding for finding in twin_findings(sample, {"fusion": split}) if finding.severity == "leak"]
+def crossing_duplicates(sample: Sample, split: pd.Series) -> list[Finding]:
+    """Report the duplicates that a split parts."""
+    return [finding for finding in duplicate_findings(sample, {"fusion": split}) if finding.severity == "leak"]
 
 
 def seen_in_test(seen: pd.DataFrame, split: pd.Series) -> list[Finding]:
@@ -84,7 +86,7 @@ def seen_in_test(seen: pd.DataFrame, split: pd.Series) -> list[Finding]:
     ]
     for row in exposed.drop(by_id.index).itertuples():
         detail = f"the first {row.role} the backbone; the second is in test"
-        findings.append(Finding(row.kind, "leak", (row.recorded_as, row.Index), detail, not row.through_twin))
+        findings.append(Finding(row.kind, "leak", (row.recorded_as, row.Index), detail, not row.through_duplicate))
     return findings
 
 
@@ -108,7 +110,7 @@ def neighbours(sample: Sample, split: pd.Series) -> list[Finding]:
 
 
 def write_leak_free(folder: Workdir, sample: Sample, split: pd.Series, seen: pd.DataFrame) -> tuple[Path, pd.Series]:
-    """Write the nearest split that keeps twins together and the ``seen`` galaxies out of test."""
+    """Write the nearest split that keeps duplicates together and the ``seen`` galaxies out of test."""
     earliest = split.iloc[np.argsort(split.map(PARTS.index).to_numpy(), kind="stable")]
     earliest = earliest[~earliest.index.duplicated()].reindex(split.index.unique())
     latest = seen["role"].map({"trained": "train", "selected": "val", "calibrated": "val"})

@@ -10,9 +10,9 @@ from scipy.spatial import KDTree
 
 from fusion.audit.findings import Finding
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.data.matching import directions
-from fusion.data.sample import Sample
-from fusion.data.scores import balanced_accuracy
+from fusion.data.copies.matching import directions
+from fusion.data.splits.sample import Sample
+from fusion.data.splits.scores import balanced_accuracy
 
 # A clue must do better than every shuffle.
 PERMUTATIONS, SIGNIFICANCE = 199, 0.005

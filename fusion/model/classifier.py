@@ -8,9 +8,9 @@ import torch
 from safetensors.numpy import load_file, save
 
 from fusion.data.arrays import BoolArray, FloatArray
-from fusion.data.migration import migrate
-from fusion.data.splits import assign_folds, calibration_share
-from fusion.data.stores import reading
+from fusion.data.splits.assignment import assign_folds, calibration_share
+from fusion.data.storage.migration import migrate
+from fusion.data.storage.stores import reading
 from fusion.model.calibration import Calibration
 from fusion.model.fitting import fit_for, fit_until_best
 from fusion.model.looks import MEASURES, usual_limits
@@ -20,9 +20,9 @@ from fusion.model.rows import BLOCK, Picked, Rows, Stored, drawn
 from fusion.model.sampling import PASSES, sample_logits
 
 CROSS_FIT_FOLDS = 5
-# Half of a val part this large calibrates well enough, and spares the cross-fit.
+# Half of a validation set this large calibrates well enough, and spares the cross-fit.
 LARGE_VAL = 1000
-# Where there is no val part, one galaxy in so many stands in for it.
+# Where there is no validation set, one galaxy in so many stands in for it.
 INNER_VAL_FOLDS = 7
 # More calibration galaxies than this would add only to the size of the model.
 MOST_CALIBRATED = 8192
@@ -83,7 +83,7 @@ class Classifier:
 class FittedNet:
     """A ``net``, its best epoch, and which of the rows given ``trained`` and ``selected`` it, or may calibrate it.
 
-    If ``cross_fitted``, those ``calibrated`` trained it too, and must be scored by twins of the net.
+    If ``cross_fitted``, those ``calibrated`` trained it too, and must be scored by nets trained without them.
     """
 
     net: FusionNet

@@ -12,8 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fusion.data.arrays import FloatArray
-from fusion.data.layout import DEFAULT_WORKDIR
-from fusion.data.workdir import open_workdir
+from fusion.data.storage.layout import DEFAULT_WORKDIR
+from fusion.data.storage.workdir import open_workdir
 from fusion.model.classifier import fit_classifier
 from fusion.model.inputs import TABLE_COLUMNS
 from fusion.model.job import Job

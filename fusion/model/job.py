@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fusion.audit.shortcuts import found_shortcuts, try_shortcuts
-from fusion.data import layout
 from fusion.data.arrays import FloatArray
+from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_choice
 from fusion.data.photometry import colours_are_stale
-from fusion.data.provenance import Provenance
-from fusion.data.receipts import file_digest
-from fusion.data.sample import Sample
-from fusion.data.splits import class_codes
-from fusion.data.stores import read_parquet
-from fusion.data.workdir import Workdir
+from fusion.data.sources.binding import bound_source
+from fusion.data.splits.assignment import class_codes
+from fusion.data.splits.sample import Sample
+from fusion.data.storage import layout
+from fusion.data.storage.receipts import file_digest
+from fusion.data.storage.stores import read_parquet
+from fusion.data.storage.workdir import Workdir
 from fusion.features.store import Features
 from fusion.model.inputs import TABLE_COLUMNS, Columns, difference, table_inputs
 from fusion.model.looks import MEASURES, looks
@@ -49,7 +49,7 @@ class Job:
     @classmethod
     def load(cls, folder: Workdir, modalities: Iterable[str] = MODALITIES) -> Job:
         """Read those of the named modalities that the folder has, refusing any that is out of date."""
-        source = folder.source()
+        source = bound_source(folder)
         features, tables, about = None, {}, {}
         for name in modalities:
             require_choice("a modality", name, MODALITIES)
@@ -112,7 +112,7 @@ class Job:
 
     @cached_property
     def seen(self) -> pd.DataFrame:
-        """The galaxies of this source that shaped the backbone, with their twins."""
+        """The galaxies of this source that shaped the backbone, with their duplicates."""
         return self.sample.seen_by(self.provenance, self.folder.cache)
 
     @property
@@ -122,11 +122,6 @@ class Job:
         if not masks:
             return pd.DataFrame(index=self.sample.roster.index)
         return pd.concat([mask.reindex(self.sample.roster.index, fill_value=False) for mask in masks], axis=1)
-
-    @cached_property
-    def shortcuts(self) -> list[dict[str, Any]]:
-        """Whatever predicts the label without a look at the galaxy."""
-        return found_shortcuts(try_shortcuts(self.sample, self.known))
 
     @cached_property
     def usable(self) -> pd.Index:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
-from fusion.data.cluster import run_here
-from fusion.data.progress import progress_bar
+from fusion.data.compute.cluster import run_here
+from fusion.data.compute.progress import progress_bar
 
 # Each process gets its own copy of the galaxies, so more than this many are fitted in one, on all its threads.
 MOST_COPIED = 30_000

@@ -7,11 +7,11 @@ from typing import Any
 
 import pandas as pd
 
+from fusion.data.compute.progress import note
+from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError
-from fusion.data.layout import MODEL
-from fusion.data.progress import note
-from fusion.data.provenance import Provenance
-from fusion.data.stores import read_json, read_parquet, write_json, write_parquet
+from fusion.data.storage.layout import MODEL
+from fusion.data.storage.stores import read_json, read_parquet, write_json, write_parquet
 from fusion.features.backbones.backbone import GALAXIES, find_backbone
 from fusion.model.inputs import Columns
 

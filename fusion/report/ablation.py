@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fusion.data.workdir import Workdir
+from fusion.data.storage.workdir import Workdir
 from fusion.report import figures, page
 
 

@@ -1,22 +1,18 @@
 """The report's section on leakage."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fusion.audit.case import Case
-from fusion.audit.findings import PAIR_KINDS, Finding
+from fusion.audit.findings import PAIR_KINDS, Audit, Finding
 from fusion.audit.shortcuts import CLUES
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import examples
 from fusion.data.fingerprint import thumbnail
-from fusion.data.workdir import Workdir
+from fusion.data.storage.workdir import Workdir
 from fusion.report import page
 from fusion.report.cutouts import cutouts_of
-
-if TYPE_CHECKING:
-    from fusion.audit.audit import Audit
 
 PAIRS_SHOWN, ROWS_SHOWN = 24, 40
 
@@ -46,7 +42,7 @@ def _items(audit: Audit, case: Case) -> Iterator[page.Item]:
         f"Audit of {audit.subject}{' (simulated galaxies)' if case.sample.source.simulated else ''}, compared by "
         f"{', '.join(audit.compared_by)}. Of {audit.test_galaxies:,} test galaxies, {audit.test_seen_in_training:,} "
         f"were seen in training, {audit.test_seen_in_validation:,} in validation and {audit.test_seen_through_twins:,} "
-        "more through a twin."
+        "more through a duplicate."
         + (f" A split that does not leak is in {audit.leak_free_split}." if audit.leak_free_split else "")
     )
     if audit.overlap:

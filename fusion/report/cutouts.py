@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import GalaxyError
-from fusion.data.images import read_rgb
-from fusion.data.sources import Source
+from fusion.data.images.decoding import read_rgb
+from fusion.data.sources.source import Source
 
 
 def cutouts_of(source: Source, ids: Iterable[str]) -> dict[str, ByteArray]:

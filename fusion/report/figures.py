@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fusion.data.arrays import FloatArray
-from fusion.data.scores import wilson
-from fusion.morphometry.styles import COLOURS, add_legend, class_styles, scatter_classes, short
-from fusion.uncertain.quality import confidence_bins
+from fusion.data.splits.scores import wilson
+from fusion.report.styles import COLOURS, add_legend, class_styles, scatter_classes, short
+from fusion.uncertainty.quality import confidence_bins
 
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[3], "0.55"
 AXIS_NAMES = {"redshift": "Redshift", "magnitude": "r (mag)", "size": "Petrosian radius (pixels)"}

@@ -18,9 +18,9 @@ from fusion.model.classifier import Classifier
 from fusion.model.fitting import tensors
 from fusion.model.job import Job
 from fusion.model.saved import SavedModel
-from fusion.morphometry.figures import plot_planes
 from fusion.report import figures, page
 from fusion.report.cutouts import cutouts_of
+from fusion.report.planes import plot_planes
 
 GALLERY, EXPLAINED, RANKS_SHOWN = 12, 6, 15
 MAPPED = 1500

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fusion.data.provenance import ROLES
+from fusion.data.copies.provenance import ROLES
 from fusion.model.job import Job
 from fusion.model.saved import SavedModel
 from fusion.report import page

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 from PIL import Image
 
-from fusion.data import layout
 from fusion.data.arrays import ByteArray
-from fusion.data.atomic import atomic_path, pending, together
-from fusion.data.stores import read_json, write_json
-from fusion.data.workdir import Workdir
+from fusion.data.storage import layout
+from fusion.data.storage.atomic import atomic_path, pending, together
+from fusion.data.storage.stores import read_json, write_json
+from fusion.data.storage.workdir import Workdir
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

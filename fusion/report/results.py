@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from fusion.audit.shortcuts import CLUES
-from fusion.data import layout
-from fusion.data.scores import chance_scores
-from fusion.data.stores import read_json
+from fusion.data.splits.scores import chance_scores
+from fusion.data.storage import layout
+from fusion.data.storage.stores import read_json
 from fusion.model.job import Job
 from fusion.model.saved import SavedModel
 from fusion.report import figures, page
@@ -48,7 +48,7 @@ def _scores(
 ) -> Iterator[page.Item]:
     yield from page.warnings_for(metrics)
     yield page.cautions({"labelled galaxies left out": len(metrics["left_out"])})
-    held_out = f"out of fold, in {metrics['folds']} folds" if metrics["folds"] else "in the test part"
+    held_out = f"out of fold, in {metrics['folds']} folds" if metrics["folds"] else "in the test set"
     yield page.text(
         f"{len(table):,} galaxies of {job.sample.source.path.name}, {held_out}, in {len(metrics['classes'])} classes, "
         f"from {', '.join(metrics['modalities'])}. Ranges are 95% intervals. Chance is the score of a model that knows "

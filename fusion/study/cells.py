@@ -11,11 +11,11 @@ import pandas as pd
 import torch
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.data.atomic import atomic_path
+from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError
-from fusion.data.progress import note
-from fusion.data.schemas import Schema
-from fusion.data.stores import read_json, read_parquet, write_parquet
+from fusion.data.storage.atomic import atomic_path
+from fusion.data.storage.stores import read_json, read_parquet, write_parquet
+from fusion.data.surveys.schemas import Schema
 from fusion.features.backbones.backbone import GALAXIES, RECORD, Backbone, describe_backbone
 from fusion.features.backbones.hub import WEIGHTS
 from fusion.features.backbones.networks.encoder import save_weights
@@ -92,7 +92,7 @@ class Trainer:
         return grey_settings(self.settings, cell.configuration.usual_zoom(self.settings.zoom))
 
     def examples(self, cell: Cell, part: str) -> loop.Examples:
-        """Return a part's galaxies. Only the training part is cut to the cell's fraction, and augmented."""
+        """Return a part's galaxies. Only the training set is cut to the cell's fraction, and augmented."""
         rows = self.design.rows(part, cell.fraction if part == "train" else 1)
         augmented = Seeded(transforms(cell.configuration, self.settings.image_size, self.settings.zoom))
         frame = augmented if part == "train" else partial(_centred, self.encoding(cell))

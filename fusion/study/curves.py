@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.data.scores import bootstrap
+from fusion.data.splits.scores import bootstrap
 from fusion.study.comparisons import has_learned, tally
 
 EXPONENTS = np.geomspace(0.05, 2, 40)

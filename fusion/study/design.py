@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import IntArray
+from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError, LeakageError, examples
-from fusion.data.progress import note
-from fusion.data.sample import Sample
-from fusion.data.split_files import read_split
-from fusion.data.splits import calibration_share
-from fusion.data.stores import digest
-from fusion.data.votes import Votes
+from fusion.data.splits.assignment import calibration_share
+from fusion.data.splits.files import read_split
+from fusion.data.splits.sample import Sample
+from fusion.data.storage.stores import digest
+from fusion.data.surveys.votes import Votes
 
 TEST_SHARE = 0.2
 # Of the training side.
@@ -24,7 +24,7 @@ FEWEST_TRAINING = 4
 
 @dataclass(frozen=True)
 class Design:
-    """The ``parts`` of the usable galaxies by id, in a seeded order in which twins are neighbours."""
+    """The ``parts`` of the usable galaxies by id, in a seeded order in which duplicates are neighbours."""
 
     parts: pd.Series
 
@@ -57,7 +57,7 @@ class Design:
         return cls(parts)
 
     def for_fusion(self, groups: pd.Series) -> pd.Series:
-        """Return the split for a fusion net on a cell's features, whose val part needs galaxies that no cell saw."""
+        """Return the split for a fusion net on a cell's features, which must validate on galaxies that no cell saw."""
         test = self.parts.index[self.parts == "test"]
         calibrating = test[calibration_share(np.zeros(len(test), int), groups[test].to_numpy())]
         return self.parts.mask(self.parts.index.isin(calibrating), "val")
@@ -81,7 +81,7 @@ def _own_split(file: str | Path, sample: Sample, ranks: pd.Series) -> pd.Series:
     if (sides > 1).any():
         raise LeakageError(
             f"{file}: {examples(given.index[sides > 1].unique())} stand in more than one part, as themselves or "
-            "through a twin. Put each galaxy on one side, as `fusion split` does."
+            "through a duplicate. Put each galaxy on one side, as `fusion split` does."
         )
     parts = given.reindex(ranks.index).dropna()
     if not (parts == "val").any():

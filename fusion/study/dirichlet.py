@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from fusion.data.arrays import FloatArray
-from fusion.data.schemas import Schema
+from fusion.data.surveys.schemas import Schema
 
 DROPOUT = 0.2
 MOST_CONCENTRATION = 100

@@ -7,20 +7,21 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
+from fusion.data.copies.matching import load_roster
 from fusion.data.errors import FusionError, require_range
-from fusion.data.joining import open_described
-from fusion.data.layout import DEFAULT_WORKDIR, STUDY
-from fusion.data.matching import load_roster
-from fusion.data.schemas import Schema
-from fusion.data.sources import InMemory, Source
-from fusion.data.stores import read_json, reading
-from fusion.data.tables import write_table
-from fusion.data.workdir import Workdir
+from fusion.data.sources.binding import require_free
+from fusion.data.sources.joining import open_described
+from fusion.data.sources.source import InMemory, Source
+from fusion.data.storage.layout import DEFAULT_WORKDIR, STUDY
+from fusion.data.storage.stores import read_json, reading
+from fusion.data.storage.workdir import Workdir
+from fusion.data.surveys.schemas import Schema
+from fusion.data.tables.writing import write_table
 from fusion.features.backbones.backbone import RECORD, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.study.cells import HEAD, PASSES
 from fusion.study.dirichlet import VoteHead, vote_fractions
-from fusion.uncertain.measures import leakage_marks
+from fusion.uncertainty.measures import leakage_marks
 
 
 def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:
@@ -55,7 +56,7 @@ def predict_votes(
     trained = open_backbone(find_cell(folder, cell))
     opened = open_described(folder, source)
     if out is not None:
-        out = folder.check_output(out, opened.path)
+        out = require_free(folder, out, opened.path)
     record = read_json(trained.folder / RECORD)
     schema = Schema.of(record["schema"])
     with reading(trained.folder / HEAD):

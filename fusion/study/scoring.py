@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from fusion.data.arrays import BoolArray, FloatArray
-from fusion.data.schemas import Schema
-from fusion.data.votes import Votes
+from fusion.data.surveys.schemas import Schema
+from fusion.data.surveys.votes import Votes
 from fusion.study.design import Design
 from fusion.study.settings import Grid
 

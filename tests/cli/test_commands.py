@@ -15,8 +15,9 @@ import xarray as xr
 from PIL import Image
 
 import fusion
-from fusion.data.simulate import simulate_survey
-from fusion.data.workdir import Workdir
+from fusion.data.sources.binding import bound_source
+from fusion.data.sources.simulate import simulate_survey
+from fusion.data.storage.workdir import Workdir
 
 ALL_STEPS = "colours, extract-features, morphometry, train, audit-leakage, uncertainty"
 
@@ -136,7 +137,7 @@ def test_a_fault_ends_with_one_line(fault, status, message, command, monkeypatch
     def fail(*_, **__):
         raise fault
 
-    monkeypatch.setattr("fusion.data.sample.make_split", fail)
+    monkeypatch.setattr("fusion.data.splits.sample.make_split", fail)
     code, out, err = command("split", ".")
     assert (code, out, message in err, len(err.splitlines())) == (status, "", True, 1)
 
@@ -265,7 +266,7 @@ def test_a_second_named_column_keeps_the_first(odd_columns, survey, command):
     command("colours", odd_columns, "--photometry", survey[1], "--column", "label=morph")
     command("colours", odd_columns, "--photometry", survey[1], "--column", "redshift=z")
     fusion.add_colours(fusion.open_source(odd_columns, {"pxscale": ""}), survey[1])
-    source = Workdir(Path("fusion-run")).source()
+    source = bound_source(Workdir(Path("fusion-run")))
     assert ("elliptical" in source.classes, source.table["redshift"].notna().any()) == (True, True)
 
 
@@ -279,4 +280,4 @@ def test_new_galaxies_do_not_get_the_columns_of_a_source_that_is_gone(odd_column
 def test_a_work_folder_copied_beside_a_namesake_keeps_its_source(own_survey, survey, tmp_path):
     fusion.add_colours(own_survey, survey[1], own_survey.parent / "w")
     simulate_survey(tmp_path / "other", 5, size=64, seed=9)
-    assert Workdir(shutil.copytree(own_survey.parent / "w", tmp_path / "other/w")).source().path == own_survey
+    assert bound_source(Workdir(shutil.copytree(own_survey.parent / "w", tmp_path / "other/w"))).path == own_survey

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from fusion.data.errors import FusionError
-from fusion.data.joining import open_described
-from fusion.data.workdir import Workdir
+from fusion.data.sources.joining import open_described
+from fusion.data.storage.workdir import Workdir
 
 FILES = ["new/a.png", "new/b.png", "new/c.png"]
 

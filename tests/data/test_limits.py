@@ -15,9 +15,9 @@ from astropy.table import Table
 
 from fusion.data import limits
 from fusion.data.errors import FusionError
-from fusion.data.images import read_rgb
-from fusion.data.sources import open_source
-from fusion.data.split_files import read_split
+from fusion.data.images.decoding import read_rgb
+from fusion.data.sources.source import open_source
+from fusion.data.splits.files import read_split
 
 
 def png_header(path, side):

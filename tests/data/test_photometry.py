@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fusion
 from fusion.data.photometry import COLOURS, absolute_magnitude, match_colours, read_photometry
-from fusion.data.sources import in_memory
+from fusion.data.sources.source import in_memory
 
 CATALOGUE = pd.DataFrame(
     {"id": list("abcd"), "ra": [0.0001, 10, 20, 30], "dec": 0.0, "redshift": [0.1, np.nan, 4e-5, 0.1]}

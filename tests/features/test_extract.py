@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import fusion
-from fusion.data.simulate import simulate_galaxy
+from fusion.data.sources.simulate import simulate_galaxy
 from fusion.features.backbones.backbone import open_backbone
 from fusion.features.framing.frames import cut_views, dihedral, first_frame
 from fusion.features.saliency import saliency

@@ -16,12 +16,12 @@ import psutil
 import pytest
 
 import fusion
-from fusion.data import cluster as sharing
-from fusion.data import mapping
-from fusion.data.cluster import on_cluster, run_all
+from fusion.data.compute import cluster as sharing
+from fusion.data.compute import mapping
+from fusion.data.compute.cluster import on_cluster, run_all
 from fusion.data.errors import FusionError
-from fusion.data.galaxy import Galaxy
-from fusion.data.simulate import simulate_hdf5
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.sources.simulate import simulate_hdf5
 from fusion.features.store import Features
 
 
@@ -92,7 +92,7 @@ def test_extraction_morphometry_and_the_whole_job_equal_the_local_ones(
 
 
 def test_votes_for_an_hdf5_file_equal_the_local_ones(scheduler, command, tmp_path, monkeypatch, request):
-    monkeypatch.setattr("fusion.study.report.write_report", lambda *_: None)
+    monkeypatch.setattr("fusion.report.study.write_report", lambda *_: None)
     file, _ = simulate_hdf5(tmp_path / "g.h5", 60, size=64)
     tiny = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "max_epochs": 1}
     fusion.run_study(file, None, "study", augmentations=["none"], fractions=[1], **tiny)
@@ -116,7 +116,7 @@ def test_killing_a_worker_loses_nothing(cluster, finished, survey, backbone, tmp
     client, fill = cluster
 
     def die_in_the_second_batch():
-        from fusion.data import mapping
+        from fusion.data.compute import mapping
 
         run_batch = mapping._run_batch
 

@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 
 from fusion.cli.app import app
 from fusion.data.errors import FusionError
-from fusion.data.galaxy import Galaxy
-from fusion.data.simulate import simulate_survey
-from fusion.data.sources import open_source
-from fusion.data.stores import read_parquet
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.sources.simulate import simulate_survey
+from fusion.data.sources.source import open_source
+from fusion.data.storage.stores import read_parquet
 from fusion.morphometry import STATISTICS, MorphometrySettings, measure, measure_galaxies, measure_morphometry
-from fusion.morphometry.figures import plot_planes
+from fusion.report.planes import plot_planes
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from fusion.data.galaxy import Galaxy
-from fusion.data.images import Cutout
-from fusion.data.simulate import NOISE, RED
-from fusion.data.stretch import legacy_rgb
+from fusion.data.images.decoding import Cutout
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.stretch import legacy_rgb
+from fusion.data.sources.simulate import NOISE, RED
 from fusion.morphometry import Caution, Flag, MorphometrySettings, measure, measure_cutout, measure_galaxies
 
 

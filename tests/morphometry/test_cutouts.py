@@ -3,9 +3,9 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.images import Cutout
-from fusion.data.simulate import NOISE, RED
-from fusion.data.stretch import legacy_rgb
+from fusion.data.images.decoding import Cutout
+from fusion.data.images.stretch import legacy_rgb
+from fusion.data.sources.simulate import NOISE, RED
 from fusion.morphometry import STATISTICS, Caution, MorphometrySettings, measure, measure_cutout
 from fusion.morphometry.companions import Companions, noise_map
 from fusion.morphometry.inversion import invert_legacy

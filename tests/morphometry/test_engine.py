@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import gamma, gammainc, gammaincinv
 
 from fusion.data.errors import GalaxyError
-from fusion.data.simulate import CLASSES, simulate_galaxy
+from fusion.data.sources.simulate import CLASSES, simulate_galaxy
 from fusion.morphometry import STATISTICS, Caution, Flag, measure
 from fusion.morphometry.extended import run_statmorph
 from fusion.morphometry.gini import gini

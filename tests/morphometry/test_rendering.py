@@ -3,9 +3,9 @@ import pytest
 from PIL import Image
 
 from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.images import Cutout, read_cutout
-from fusion.data.sources import open_source
-from fusion.data.stretch import legacy_rgb
+from fusion.data.images.decoding import Cutout, read_cutout
+from fusion.data.images.stretch import legacy_rgb
+from fusion.data.sources.source import open_source
 from fusion.morphometry import MorphometrySettings, measure_cutout, measure_morphometry
 from fusion.morphometry.rendering import picture_refusal, require_invertible, signs_of
 

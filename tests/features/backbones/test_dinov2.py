@@ -6,7 +6,7 @@ import transformers
 from PIL import Image
 
 import fusion
-from fusion.data.simulate import simulate_galaxy
+from fusion.data.sources.simulate import simulate_galaxy
 from fusion.features import precision
 from fusion.features.backbones.backbone import open_backbone
 from fusion.features.framing.frames import dihedral, first_frame

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import fusion
-from fusion.data.simulate import simulate_galaxy
+from fusion.data.sources.simulate import simulate_galaxy
 from fusion.features.backbones.settings import SPAN, EncoderSettings
 from fusion.features.framing.following import Caution
 from fusion.features.framing.frames import cut_views, first_frame

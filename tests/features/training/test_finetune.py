@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import fusion
-from fusion.data.provenance import Provenance
-from fusion.data.simulate import simulate_galaxy
+from fusion.data.copies.provenance import Provenance
+from fusion.data.sources.simulate import simulate_galaxy
 from fusion.features.backbones.backbone import describe_backbone, open_backbone
 from fusion.features.backbones.networks.encoder import save_weights
 from fusion.features.backbones.registry import families
@@ -150,7 +150,7 @@ def test_provenance_survives_moving_renaming_and_renumbering(evidence, tuned, ow
 
 
 def test_equal_ids_of_another_source_are_other_galaxies(tuned, tmp_path):
-    from fusion.data.simulate import simulate_survey
+    from fusion.data.sources.simulate import simulate_survey
 
     catalogue, _ = simulate_survey(tmp_path / "other", 60, seed=1, size=128)
     fusion.extract_features(catalogue, tmp_path / "run", backbone=tuned / "backbone")

@@ -27,9 +27,9 @@ def test_the_published_leak(real_data, tmp_path):
         405,
         440,
     )
-    twins = found(audit, "same_position")
-    assert len(twins) == 65
-    assert all(severity == "leak" for (a, b), severity in twins.items() if split[a] != split[b])
+    duplicates = found(audit, "same_position")
+    assert len(duplicates) == 65
+    assert all(severity == "leak" for (a, b), severity in duplicates.items() if split[a] != split[b])
     mended = fusion.audit_leakage(tmp_path, finetune_split=first, fusion_split=audit.leak_free_split, source=source)
     assert (mended.test_seen_in_training, mended.test_seen_in_validation, mended.test_seen_through_twins) == (0, 0, 0)
     assert (mended.verdict, mended.test_galaxies > 2400) == ("clean", True)
@@ -47,7 +47,7 @@ def test_two_real_sources_share_galaxies_by_pixels_and_never_by_id(real_data, tm
     assert not found(audit, "same_id")
 
 
-def test_twins_across_ra_zero_and_the_pole_leak_and_other_findings_warn(tmp_path):
+def test_duplicates_across_ra_zero_and_the_pole_leak_and_other_findings_warn(tmp_path):
     rows = [
         ("a", 359.9999, 0, "disc", "train"), ("b", 0.0001, 0, "round", "test"),
         ("c", 10, 89.9998, "disc", "val"), ("d", 190, 89.9998, "disc", "test"),

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image, ImageFilter
 
 import fusion
-from fusion.data.matching import load_roster
-from fusion.data.provenance import Provenance
-from fusion.data.simulate import simulate_survey
-from fusion.data.sources import open_source
+from fusion.data.copies.matching import load_roster
+from fusion.data.copies.provenance import Provenance
+from fusion.data.sources.simulate import simulate_survey
+from fusion.data.sources.source import open_source
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from PIL import Image
 
 import fusion
 from fusion.audit.shortcuts import MOST_GALAXIES, shortcut_findings, try_shortcuts
-from fusion.data.matching import load_roster
-from fusion.data.sample import Sample
-from fusion.data.sources import open_source
+from fusion.data.copies.matching import load_roster
+from fusion.data.sources.source import open_source
+from fusion.data.splits.sample import Sample
 
 
 def cutout(rng, side=64, sky=30, noise=5, radius=0.04):

@@ -21,7 +21,7 @@ from fusion.model.probe import PENALTIES, class_weights, fit_probe
 from fusion.model.rows import BLOCK, Picked, Rows, withheld
 from fusion.model.sampling import sample_logits
 from fusion.morphometry.result import STATISTICS
-from fusion.uncertain.quality import calibration_error
+from fusion.uncertainty.quality import calibration_error
 
 # Galaxy10's class counts.
 IMBALANCED = np.array([1081, 1853, 2645, 2027, 334, 2043, 1829, 2628, 1423, 1873]) / 17736

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from fusion.data.images import read_rgb
-from fusion.data.matching import load_roster
-from fusion.data.simulate import CLASSES, simulate_galaxy
-from fusion.data.sources import in_memory, open_source
+from fusion.data.copies.matching import load_roster
+from fusion.data.images.decoding import read_rgb
+from fusion.data.sources.simulate import CLASSES, simulate_galaxy
+from fusion.data.sources.source import in_memory, open_source
 from fusion.model.looks import beyond, looks, usual_limits
 from fusion.model.novelty import Novelty
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fusion.data.schemas import read_schema
+from fusion.data.surveys.schemas import read_schema
 from fusion.study.dirichlet import VoteHead, concentrations, log_likelihood, vote_fractions, vote_loss
 
 GZD5 = read_schema("gzd5")

@@ -4,12 +4,12 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fusion.data.schemas import Question, Schema
+from fusion.data.surveys.schemas import Question, Schema
+from fusion.report.study import advice
 from fusion.study import scoring
 from fusion.study.comparisons import cheapest_within_error, estimate
 from fusion.study.curves import PowerLaw, learning_curve
 from fusion.study.findings import findings
-from fusion.study.report import advice
 
 TREE = Schema((Question("disc", ("yes", "no")), Question("bar", ("yes", "no"), ("disc_yes",))))
 FRACTIONS = [0.1, 0.25, 0.5, 1.0]

@@ -45,7 +45,7 @@ def run(study, tmp_path):
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr("fusion.study.report.write_report", lambda *arguments: None)
+    monkeypatch.setattr("fusion.report.study.write_report", lambda *arguments: None)
 
 
 def predictions(folder, cell="original-100-seed0"):
@@ -124,7 +124,7 @@ def test_a_worker_that_outlives_its_command_writes_nothing(survey, votes, tmp_pa
         sent.extend((trainer, cells[0]))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fusion.study.grid.run_all", interrupted)
+    monkeypatch.setattr("fusion.steps.study.run_all", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fusion.run_study(survey[0], votes, tmp_path, **ONE)
     trainer, cell = sent

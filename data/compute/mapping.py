@@ -1,0 +1,146 @@
+"""The one cached, resumable, parallel map over galaxies."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, Literal
+
+from fusion.data.compute.cluster import clustered, on_worker, run_all, slots
+from fusion.data.compute.progress import progress_bar
+from fusion.data.errors import FusionError, GalaxyError, is_full_disk
+from fusion.data.images.decoding import decoding_version
+from fusion.data.images.galaxy import Galaxy, parcels
+from fusion.data.images.keys import fill_keys
+from fusion.data.storage.cache import open_cache
+from fusion.data.storage.stores import digest
+
+SECONDS_BETWEEN_SAVES = 1.0
+# Sending work out costs about the same whatever its size, but each core needs several parcels to end with the rest.
+MOST_BATCHES_PER_PARCEL, FEWEST_PARCELS_PER_SLOT = 40, 6
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to compute for each galaxy.
+
+    ``each`` takes one galaxy and may raise `GalaxyError`; ``together`` turns a batch of its results into bytes,
+    and by default takes them to be bytes already. A result is cached under ``recipe``, which must name every
+    setting that shapes it, and the galaxy's image; with ``companions``, also its position and its other files.
+    With ``parallel="processes"``, or on a cluster, the functions must be picklable. ``keep`` is applied here to each
+    result as it arrives, for a task whose results are too large to hold.
+    """
+
+    description: str
+    recipe: str
+    each: Callable[[Galaxy], Any]
+    together: Callable[[list[Any]], Sequence[bytes]] = list
+    companions: bool = False
+    batch_size: int = 16
+    parallel: Literal["threads", "processes"] = "threads"
+    keep: Callable[[bytes], Any] = bytes
+
+
+@dataclass
+class Mapped:
+    """Results and reasons for failure, by id in the order given, and how many results were not in the cache."""
+
+    results: dict[str, Any] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    computed: int = 0
+
+    def require_some(self, where: object) -> None:
+        """Refuse a batch in which every galaxy failed."""
+        if not self.results:
+            raise FusionError(f"{where}: no galaxy could be used. The first: {next(iter(self.failures.values()))}.")
+
+
+def map_galaxies(galaxies: Sequence[Galaxy], task: Task, cache: Path | None, workers: int | None = None) -> Mapped:
+    """Run a task on all cores (or ``workers``), computing only what the cache lacks. A bad galaxy is listed."""
+    recipe = lru_cache(partial(digest, task.recipe))
+    fill_keys(galaxies, cache)
+    results: dict[str, Any] = {}
+    failures: dict[str, str] = {}
+    keys: dict[str, str] = {}
+    with open_cache(cache) as store:
+        for galaxy in galaxies:
+            try:
+                key = f"{recipe(decoding_version(galaxy))}:{galaxy.whole_key if task.companions else galaxy.image_key}"
+            except GalaxyError as error:
+                failures[galaxy.id] = str(error)
+            else:
+                if (cached := store.get(key)) is None:
+                    keys[galaxy.id] = key
+                else:
+                    results[galaxy.id] = task.keep(cached)
+        waiting, known = [galaxy for galaxy in galaxies if galaxy.id in keys], len(results)
+        work, shares = partial(_run_parcel, replace(task, keep=bytes)), _parcels(waiting, task, workers)
+        unsaved: list[tuple[str, bytes]] = []
+        saved_at = time.monotonic()
+        with progress_bar(task.description, len(waiting)) as advance:
+            try:
+                for done in run_all(work, shares, workers=workers, prefer=task.parallel):
+                    for name, outcome in done.items():
+                        if isinstance(outcome, GalaxyError):
+                            failures[name] = str(outcome)
+                            continue
+                        if cache is not None:
+                            unsaved.append((keys[name], outcome))
+                        results[name] = task.keep(outcome)
+                    advance(len(done))
+                    if time.monotonic() - saved_at > SECONDS_BETWEEN_SAVES:
+                        store.put(unsaved)
+                        unsaved, saved_at = [], time.monotonic()
+            finally:
+                store.put(unsaved)
+    return Mapped(
+        {galaxy.id: results[galaxy.id] for galaxy in galaxies if galaxy.id in results},
+        {galaxy.id: failures[galaxy.id] for galaxy in galaxies if galaxy.id in failures},
+        len(results) - known,
+    )
+
+
+def _parcels(galaxies: Sequence[Galaxy], task: Task, workers: int | None) -> list[list[Galaxy]]:
+    """Return a batch at a time, or several where they travel far or each process would unpack the same rows."""
+    batches = 1
+    if galaxies and (clustered() or (task.parallel == "processes" and galaxies[0].row is not None)):
+        spare = len(galaxies) // (task.batch_size * FEWEST_PARCELS_PER_SLOT * slots(workers))
+        batches = min(max(spare, 1), MOST_BATCHES_PER_PARCEL)
+    return list(parcels(galaxies, batches * task.batch_size))
+
+
+def _run_parcel(task: Task, parcel: Sequence[Galaxy]) -> dict[str, bytes | GalaxyError]:
+    outcomes: dict[str, bytes | GalaxyError] = {}
+    for start in range(0, len(parcel), task.batch_size):
+        outcomes |= _run_batch(task, parcel[start : start + task.batch_size])
+    # These files were there for its key. One worker without the mount must not pass for some bad galaxies.
+    for galaxy in parcel if on_worker() else ():
+        keyed = galaxy.files if task.companions else galaxy.files[:1]
+        for path in keyed if isinstance(outcomes[galaxy.id], GalaxyError) and galaxy.known_key else ():
+            if not os.access(path, os.R_OK):
+                raise FusionError(
+                    f"{path}: the worker on {platform.node()} cannot read this. "
+                    "Workers must see the images at the same paths as this machine."
+                )
+    return outcomes
+
+
+def _run_batch(task: Task, batch: Sequence[Galaxy]) -> dict[str, bytes | GalaxyError]:
+    outcomes: dict[str, bytes | GalaxyError] = {}
+    loaded = {}
+    for galaxy in batch:
+        try:
+            loaded[galaxy.id] = task.each(galaxy)
+        except GalaxyError as error:
+            outcomes[galaxy.id] = GalaxyError(str(error))
+        # Decoders and numerics fail in ways of their own, and one galaxy must not end the batch.
+        except Exception as error:
+            if isinstance(error, MemoryError) or is_full_disk(error):
+                raise
+            outcomes[galaxy.id] = GalaxyError(f"{galaxy.path or galaxy.id}: {type(error).__name__}: {error}")
+    if loaded:
+        outcomes.update(zip(loaded, task.together(list(loaded.values())), strict=True))
+    return outcomes

@@ -1,0 +1,5 @@
+"""Recognise one galaxy under two names, and record which galaxies shaped a model."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

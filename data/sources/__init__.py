@@ -1,0 +1,1 @@
+"""Catalogues, folders and simulated surveys as one kind of source."""

@@ -1,0 +1,232 @@
+"""A SOURCE: the galaxies of a catalogue, a folder of images or a Galaxy10-style HDF5 file."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fusion.data import sky
+from fusion.data.errors import FusionError, GalaxyError, examples
+from fusion.data.images import hdf5
+from fusion.data.images.decoding import image_stem, is_fits
+from fusion.data.images.fits import holds_table
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.sources.folders import list_folder, named_files
+from fusion.data.storage.stores import digest
+from fusion.data.tables import columns
+from fusion.data.tables.columns import FILE_NAMES
+from fusion.data.tables.labels import class_order, label_column, read_labels
+from fusion.data.tables.reading import as_frame, read_table
+
+COMPANIONS = {
+    "weight": ("weight_file", "weight_map", "weight", "sigma_file", "sigma"),
+    "mask": ("mask_file", "mask"),
+    "segmap": ("segmap_file", "segmap", "segmentation"),
+    "psf": ("psf_file", "psf"),
+}
+ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", *COMPANIONS)
+SUMMARY = r"(?i)(?:(?:grand |sub-?)?totals?|sum|count|mean|average|median)\b.*"
+type InMemory = pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]] | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Galaxies and what is known about them. No pixels are read until they are asked for.
+
+    ``table`` has a row a galaxy, indexed by id: ``label`` ("" if unlabelled), ``ra``, ``dec``, ``redshift``
+    and ``pxscale`` (NaN if unknown). ``classes`` lists the labels in the order that models use, and
+    ``column_names`` the columns that the user named.
+    """
+
+    path: Path
+    table: pd.DataFrame
+    classes: tuple[str, ...]
+    cutouts: tuple[Galaxy, ...]
+    simulated: bool = False
+    column_names: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def galaxies(self, *, by_position: bool = False) -> tuple[Galaxy, ...]:
+        """Return the galaxies, in the table's order, for a step that needs their images.
+
+        Different galaxies may share a FITS image only if the step finds each in it ``by_position``.
+        """
+        if not self.cutouts:
+            raise FusionError(
+                f"{self.path}: no column names the image files. Add one called 'file', "
+                "or pick one with --column file=NAME."
+            )
+        first: dict[str, Galaxy] = {}
+        for galaxy in self.cutouts:
+            if galaxy.path and galaxy.row is None and not math.isnan(galaxy.ra):
+                other = first.setdefault(os.path.normpath(galaxy.path), galaxy)
+                if other is not galaxy and _apart(galaxy, other) and not (by_position and is_fits(galaxy.path)):
+                    raise FusionError(
+                        f"{self.path}: galaxies {other.id!r} and {galaxy.id!r} are at different positions but share "
+                        f"the image {galaxy.path}, so both would get one result. Cut out an image for each galaxy."
+                    )
+        return self.cutouts
+
+    def file_names(self) -> list[str]:
+        """Return each galaxy's image file, relative to the source if it lies beside or within it; "" if it has none."""
+        folder = f"{self.path if self.path.is_dir() else self.path.parent}{os.sep}"
+        names = [str(galaxy.path or "").removeprefix(folder) for galaxy in self.cutouts]
+        return names or [""] * len(self.table)
+
+    def image_keys(self) -> dict[str, str]:
+        """Return by id a hash of each image that is named, or "" if it cannot be read."""
+        return {galaxy.id: _key_or_nothing(galaxy) for galaxy in self.cutouts}
+
+    @cached_property
+    def image_digest(self) -> str:
+        """A hash of which image each id has. A store made from images records it, to be recognised when stale."""
+        return digest(sorted(self.image_keys().items()))
+
+    def table_digest(self, *names: str) -> str:
+        """Return a hash of the ids and the named columns, whatever the order of the rows."""
+        return digest(self.table[list(names)].sort_index().reset_index().to_numpy().tolist())
+
+
+def _apart(*pair: Galaxy) -> bool:
+    first, second = sky.unit_vectors(*np.array([(galaxy.ra, galaxy.dec) for galaxy in pair]).T)
+    return bool(sky.separation_arcsec(first, second) > columns.SAME_GALAXY_ARCSEC)
+
+
+def _key_or_nothing(galaxy: Galaxy) -> str:
+    try:
+        return galaxy.image_key
+    except GalaxyError:
+        return ""
+
+
+def open_source(source: str | Path | Source, column_names: Mapping[str, str] | None = None) -> Source:
+    """Open a catalogue, a folder (a subfolder a class, or unlabelled), one image or an HDF5 file.
+
+    ``column_names`` gives the column for any of `ROLES`, as in ``{"redshift": "z"}``. "" means that there is none.
+    """
+    column_names = dict(column_names or {})
+    if isinstance(source, Source):
+        return open_source(source.path, column_names) if column_names else source
+    if not Path(source).exists():
+        raise FusionError(f"{source}: no such file or folder.")
+    # Links are kept: a catalogue's relative paths start from where the user sees it.
+    path = Path(os.path.abspath(source))  # noqa: PTH100
+    folder: Path | None = path.parent
+    order: tuple[str, ...] = ()
+    if path.is_dir():
+        table, folder = list_folder(path), path
+    elif path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
+        (table, order), folder = hdf5.read_catalogue(path, column_names.values()), None
+    elif image_stem(path.name) and not (is_fits(path) and holds_table(path)):
+        table = pd.DataFrame({"file": [path.name]})
+    else:
+        table = read_table(source)
+    opened = source_from_table(columns.with_names(table, column_names, ROLES), path, folder, order)
+    return replace(opened, column_names=column_names)
+
+
+def in_memory(galaxies: InMemory, catalogue: pd.DataFrame | None = None) -> Source:
+    """Make a source of a table with a ``file`` column, or of images or their files with a row each in ``catalogue``.
+
+    An image is (height, width, 3) display colours or (height, width) flux. Without ids, images are numbered from 0.
+    """
+    # No later source can have this path, so its ids are never taken for those of a recorded one.
+    path = Path("<memory>")
+    if hasattr(galaxies, "columns"):
+        return source_from_table(as_frame(galaxies), path, Path.cwd())
+    single = isinstance(galaxies, np.ndarray) and (
+        galaxies.ndim == 2 or (galaxies.ndim == 3 and galaxies.shape[-1] == 3)
+    )
+    images: list[Any] = [galaxies] if single else list(galaxies)
+    table = pd.DataFrame(index=range(len(images))) if catalogue is None else as_frame(catalogue)
+    if not images or len(table) != len(images):
+        raise FusionError(
+            f"there are {len(images)} images and {len(table)} catalogue rows; give one row for each image."
+        )
+    if all(isinstance(image, str | Path) for image in images):
+        return source_from_table(table.assign(file=list(map(str, images))), path, Path.cwd())
+    if columns.find_column(table, columns.ID_NAMES) is None:
+        table["id"] = range(len(table))
+    source = source_from_table(table, path, None)
+    cutouts = (
+        replace(galaxy, path=None, row=None, array=np.asarray(image))
+        for galaxy, image in zip(source.cutouts, images, strict=True)
+    )
+    return replace(source, cutouts=tuple(cutouts))
+
+
+def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, order: Iterable[str] = ()) -> Source:
+    """Build a source whose files are relative to ``folder``; with no folder, its images are the rows of ``path``."""
+    file_column = columns.find_column(table, FILE_NAMES)
+    files = named_files(table, file_column, folder)
+    ids = _ids(table, files, numbered=folder is None)
+    labels = read_labels(table, label_column(table))
+    ra, dec = columns.positions(table)
+    known = pd.DataFrame(
+        {
+            "label": labels.to_numpy(),
+            "ra": ra,
+            "dec": dec,
+            "redshift": columns.redshifts(table),
+            "pxscale": columns.pixel_scales(table),
+        },
+        index=pd.Index(ids, name="id"),
+    )
+    cutouts: tuple[Galaxy, ...] = ()
+    if folder is None:
+        cutouts = tuple(Galaxy(name, path, row, ra[row], dec[row]) for row, name in enumerate(ids))
+    elif file_column:
+        weight, mask, segmap, psf = (named_files(table, _companion_column(table, role), folder) for role in COMPANIONS)
+        cutouts = tuple(
+            Galaxy(name, files[n], None, ra[n], dec[n], weight[n], mask[n], segmap[n], psf[n])
+            for n, name in enumerate(ids)
+        )
+    flag = columns.find_column(table, ["simulated"])
+    simulated = flag is not None and columns.texts(table, flag).str.lower().isin(["true", "1", "yes"]).any()
+    return Source(path, known, class_order(labels, order), cutouts, bool(simulated))
+
+
+def _companion_column(table: pd.DataFrame, role: str) -> str | None:
+    """Return the column of a kind of companion file: ``sigma`` or ``psf`` may just as well hold numbers."""
+    if role in columns.named(table):
+        return columns.named(table)[role]
+    found = (columns.find_column(table, [name]) for name in COMPANIONS[role])
+    return next((name for name in found if name and columns.texts(table, name).map(image_stem).any()), None)
+
+
+def _ids(table: pd.DataFrame, files: list[Path | None], numbered: bool) -> list[str]:
+    where = columns.origin(table)
+    column = columns.find_column(table, columns.ID_NAMES)
+    if numbered and not columns.find_column(table, columns.ALL_ID_NAMES):
+        return list(map(str, range(len(table))))
+    if column is None and any(files):
+        stems = [image_stem(file.name) or file.name if file else "" for file in files]
+        counts = Counter(stems)
+        names = columns.texts(table, columns.require_column(table, FILE_NAMES, "image files"))
+        ids = pd.Series([stem if counts[stem] == 1 else name for stem, name in zip(stems, names, strict=True)])
+    else:
+        ids = columns.identifiers(table, column := columns.id_column(table))
+    for name in dict.fromkeys([table.columns[0], column or table.columns[0]]):
+        for row in np.flatnonzero(columns.texts(table, name).str.fullmatch(SUMMARY)):
+            if not ((file := files[row]) and image_stem(file.name)) and not numbered:
+                raise columns.bad_cell(table, name, table.index == row, "sums up the table. Remove the row.")
+    if (ids == "").any():
+        raise FusionError(f"{where}: row {int((ids == '').argmax()) + 1} has no id. Give it one, or remove the row.")
+    if ids.duplicated().any():
+        repeated = ids[ids.duplicated()].unique()
+        first, second = np.flatnonzero(ids == repeated[0])[:2] + 1
+        raise FusionError(
+            f"{where}: ids must be unique, but {examples(repeated)} repeat (first in rows {first} and {second}). "
+            f"Give each galaxy one row in column {column or 'file'!r}{columns.or_option(table, 'id')}."
+        )
+    return list(ids)

@@ -1,0 +1,1 @@
+"""Files that appear whole, versioned stores, the cache and the work folder."""

@@ -1,0 +1,1 @@
+"""Public data sets, decision trees and volunteers' votes."""

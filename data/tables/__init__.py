@@ -1,0 +1,1 @@
+"""Reading and writing tables, and what their columns mean."""

@@ -1,0 +1,168 @@
+"""The whole job in one call, on a user's galaxies or on simulated ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import fusion
+from fusion.data.compute.progress import note
+from fusion.data.errors import FusionError
+from fusion.data.photometry import colours_are_stale, rematch_colours
+from fusion.data.sources.binding import bind, refuse_another
+from fusion.data.sources.source import Source
+from fusion.data.storage import layout
+from fusion.data.storage.atomic import atomic_path
+from fusion.data.storage.currency import Step, signature
+from fusion.data.storage.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
+from fusion.data.storage.receipts import State, file_digest, files_in, hashes, state
+from fusion.data.storage.stores import read_json, read_parquet_metadata
+from fusion.data.storage.workdir import Workdir, open_workdir
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.steps import remembered
+
+DEMO_GALAXIES = 400
+# Near galaxies with true labels are told apart without fail, which would leave the report no doubt or error to show.
+DEMO_DEPTH, DEMO_MISLABELLED = 8, 0.04
+FEATURES, MORPHOMETRY, COLOURS = layout.FEATURES, layout.MORPHOMETRY_TABLE, layout.COLOURS_TABLE
+TRAINED = (layout.MODEL, layout.METRICS)
+AUDITED = (layout.AUDIT, f"{layout.FIGURES}/audit")
+CONCLUDED = (
+    *(layout.UNCERTAINTY_TABLE, layout.UNCERTAINTY_SUMMARY, layout.UNCERTAINTY_PASSES),
+    *(f"{layout.FIGURES}/{name}" for name in layout.RESULT_SECTIONS),
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """What each step that ran returned, by command name; the steps ``skipped``; and the job's stored results."""
+
+    results: dict[str, Any]
+    skipped: list[str]
+    metrics: dict[str, Any]
+    audit: dict[str, Any]
+    report: Path
+
+
+class _Steps:
+    """Runs the steps that are not current, and keeps what they return."""
+
+    def __init__(self, folder: Workdir) -> None:
+        self.folder = folder
+        self.results: dict[str, Any] = {}
+        self.skipped: list[str] = []
+
+    def __call__(
+        self, name: str, inputs: object, outputs: Sequence[str], work: Callable[[], Any], forced: bool = False
+    ) -> None:
+        step = Step(self.folder.path, name, inputs, outputs)
+        if step.is_current() and not forced:
+            self.skipped.append(name)
+        else:
+            self.results[name] = work()
+            step.finish()
+
+
+def run(
+    source: str | Path | Source,
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    photometry: str | Path | None = None,
+    photometry_columns: Mapping[str, str] | None = None,
+    sdss: bool = False,
+    backbone: str | Path | None = None,
+    pooling: str | None = None,
+    precision: str | None = None,
+    views: int | None = None,
+    cv: int | None = None,
+    seed: int | None = None,
+) -> Run:
+    """Extract features, measure morphometry, add colours, train, audit and estimate uncertainty.
+
+    A step whose inputs and settings are unchanged is skipped. Every step keeps the settings that it was last given
+    in this folder, unless others are given here; ``cv=0`` goes back to a test set.
+    ``photometry_columns`` names the table's columns by role; ``sdss`` asks SkyServer.
+    """
+    from fusion.data.splits.assignment import SMALLEST_CLASS, class_codes, require_class_sizes
+    from fusion.morphometry.settings import MorphometrySettings
+
+    with open_workdir(workdir) as folder:
+        opened, step = bind(folder, source), _Steps(folder)
+        folder.require_writable(FEATURES, MORPHOMETRY, layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)
+        embedding = remembered.embedding(folder, backbone=backbone, pooling=pooling, precision=precision, views=views)
+        training = remembered.training(folder, cv=cv, seed=seed)
+        # Labels and photometry are checked first, so that a mistake in them does not cost an extraction.
+        labels = opened.table.loc[opened.table["label"] != "", "label"]
+        require_class_sizes(
+            class_codes(labels, opened.classes), labels.index.to_numpy(), opened.classes, SMALLEST_CLASS, opened.path
+        )
+        sizes = labels.value_counts()
+        listed = ", ".join(f"{name} {sizes[name]:,}" for name in opened.classes)
+        note(f"{len(opened.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
+        galaxies, images = opened.galaxies(), opened.image_digest
+        catalogue = opened.table_digest(*opened.table.columns)
+        if photometry is not None and not Path(photometry).is_file():
+            raise FusionError(f"{photometry}: no such file.")
+        if sdss or photometry is not None:
+            step(
+                "colours",
+                (catalogue, sdss, photometry and file_digest(Path(photometry)), photometry_columns or None),
+                [COLOURS],
+                lambda: rematch_colours(opened, photometry, workdir, photometry_columns, sdss=sdss),
+            )
+        elif (folder / COLOURS).exists() and colours_are_stale(read_parquet_metadata(folder / COLOURS), opened):
+            raise FusionError(
+                f"{opened.path} has changed since {folder / COLOURS} was made. Give --photometry TABLE or --sdss "
+                "again, or delete that file to go without colours."
+            )
+        if embedding:
+            weights = open_backbone(embedding.backbone)
+            method = replace(
+                embedding, backbone=weights.identity, pooling=weights.settings_for(embedding.pooling).pooling
+            )
+            step(
+                "extract-features",
+                (images, asdict(method)),
+                [FEATURES],
+                lambda: fusion.extract_features(opened, workdir, **asdict(embedding)),
+            )
+        stored = (
+            read_parquet_metadata(folder / MORPHOMETRY)["settings_asked"] if (folder / MORPHOMETRY).exists() else {}
+        )
+        settings = MorphometrySettings(**stored)
+        companions = [path for each in galaxies for path in each.companions if path]
+        step(
+            "morphometry",
+            (images, opened.table_digest("ra", "dec"), [path.is_file() and file_digest(path) for path in companions]),
+            [MORPHOMETRY],
+            lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
+        )
+        joined = images, catalogue, signature(folder.path, [FEATURES, MORPHOMETRY, COLOURS])
+        outputs = (layout.SPLIT, *TRAINED)
+        step("train", (joined, asdict(training)), outputs, lambda: fusion.train(workdir, **asdict(training)))
+        trained = joined, signature(folder.path, outputs)
+        step("audit-leakage", trained, AUDITED, lambda: fusion.audit_leakage(workdir))
+        outputs = (*CONCLUDED, folder.free_name(layout.LABEL_NEXT))
+        # Other commands add to the report, so it need only be whole.
+        lost = state(folder / layout.REPORT) is not State.INTACT
+        step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir), forced=lost)
+        metrics, audit = read_json(folder / layout.METRICS), read_json(folder / layout.AUDIT)
+    return Run(step.results, step.skipped, metrics, audit, folder / layout.REPORT)
+
+
+def demo(
+    workdir: str | Path = DEFAULT_WORKDIR, *, galaxies: int = DEMO_GALAXIES, backbone: str | Path = DEFAULT_BACKBONE
+) -> Run:
+    """Simulate a small survey inside the work folder, and run the whole job on it."""
+    from fusion.data.sources.simulate import simulate_survey
+
+    with open_workdir(workdir) as folder:
+        # A missing backbone is found before anything is simulated or set aside.
+        open_backbone(backbone)
+        refuse_another(folder, folder.path / DEMO_CATALOGUE)
+        with atomic_path(folder.demo_source) as written:
+            tables = simulate_survey(written, galaxies, mislabelled=DEMO_MISLABELLED, depth=DEMO_DEPTH)
+            if hashes(written, files_in(written)) != hashes(folder.demo_source, files_in(folder.demo_source)):
+                folder.set_aside("simulation", folder.demo_source.name)
+        catalogue, photometry = (folder.demo_source / table.name for table in tables)
+        return run(catalogue, workdir, photometry=photometry, backbone=backbone)

@@ -1,0 +1,227 @@
+"""Classify new galaxies with a saved model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.arrays import BoolArray, IntArray
+from fusion.data.copies.matching import load_roster
+from fusion.data.copies.provenance import Provenance
+from fusion.data.errors import FusionError, require_range
+from fusion.data.fingerprint import digest
+from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
+from fusion.data.sources.binding import require_free
+from fusion.data.sources.joining import open_described
+from fusion.data.sources.source import InMemory, Source
+from fusion.data.storage import layout
+from fusion.data.storage.workdir import Workdir
+from fusion.data.tables.writing import write_table
+from fusion.features.backbones.backbone import find_backbone, open_backbone
+from fusion.features.embedding import Embedder
+from fusion.features.extract import read_embeddings
+from fusion.model.calibration import COVERAGE_RANGE
+from fusion.model.classifier import Classifier
+from fusion.model.inputs import table_inputs
+from fusion.model.looks import looks
+from fusion.model.rows import Picked, blocks
+from fusion.model.sampling import PASSES, PASSES_RANGE
+from fusion.model.saved import SavedModel
+from fusion.morphometry.batch import measure_galaxies
+from fusion.morphometry.result import STATISTICS
+from fusion.morphometry.settings import MorphometrySettings
+from fusion.uncertainty.measures import Assessor, Frequencies, class_frequencies, leakage_marks
+
+CONVENTIONS = ("magnitude_type", "extinction", "k_correction", "cosmology")
+MORPHOMETRY_COLUMNS = [
+    *STATISTICS,
+    "rpetro_circ",
+    "r50",
+    "ellipticity",
+    *(f"{name}_flag" for name in STATISTICS),
+    "cautions",
+]
+# Galaxies × passes whose probabilities are held at once.
+SAMPLED_AT_ONCE = 500_000
+BATCH_WARNING = (
+    "This batch is unlike the training set: {}. The sets' coverage and the calibration of the probabilities do not "
+    "hold for it. Label some of these galaxies and train on them."
+)
+
+
+def predict(
+    source: str | Path | Source | InMemory,
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
+    *,
+    out: str | Path | None = None,
+    model: str | Path | None = None,
+    photometry: str | Path | pd.DataFrame | None = None,
+    catalogue: str | Path | pd.DataFrame | None = None,
+    features: str | Path | None = None,
+    backbone: str | Path | None = None,
+    passes: int = PASSES,
+    coverage: float = 0.9,
+    by_class: bool = False,
+    frequencies: Frequencies = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Return a catalogue with a row for every galaxy, and write it to ``out`` in the format its extension names.
+
+    ``source`` may also be a table with a ``file`` column, a list of files, or images in memory. Ids, labels, positions
+    and redshifts can be given in ``catalogue``, whose rows are matched to files by name or id, and to arrays by order.
+    If the galaxies as a whole are unlike the training set, the column ``unlike_batch`` is true, and
+    ``attrs["batch_warning"]`` says how. ``model`` is the work folder's by default. ``frequencies`` corrects
+    the probabilities to a survey's class counts or shares, by name, or to "equal". ``features`` is a ``.npy`` file
+    for a model trained on imported ones, and ``backbone`` a folder with the model's pretrained weights.
+    """
+    require_range("coverage", coverage, *COVERAGE_RANGE)
+    require_range("passes", passes, *PASSES_RANGE)
+    folder = Workdir(Path(workdir))
+    saved, classifier, provenance = _read_model(folder / layout.MODEL if model is None else Path(model))
+    about, classes = saved.record["inputs"], saved.classes
+    opened = open_described(folder, source, catalogue)
+    if out is not None:
+        out = require_free(folder, out, opened.path, photometry, catalogue)
+    shares, cache = class_frequencies(frequencies, classes), folder.cache_if_made
+
+    ids = opened.table.index
+    tables = {"colours": _colours(opened, photometry, about.get("colours"))}
+    tables["morphometry"] = _morphometry(opened, about.get("morphometry"), cache)
+    roster = load_roster(opened, cache)
+    # Before the embeddings are loaded, as the search for copies needs as much memory as they do.
+    in_training = ids.isin(provenance.recognise(roster, opened.path, cache).index)
+    failures, framing = roster["failure"].copy(), pd.Series("", ids, dtype=str)
+    values = {name: table_inputs(tables[name], saved.columns[name], ids) for name in tables if name in about}
+    inputs = {name: Picked.of(each) for name, each in values.items()}
+    if "image" in about:
+        inputs["image"], lost, cautions = _embeddings(opened, saved, features, backbone, cache)
+        failures.update(pd.Series(lost, dtype=str))
+        framing.update(pd.Series(cautions, dtype=str))
+    else:
+        unknown = ~np.isfinite(np.hstack(list(values.values()))).any(axis=1)
+        failures = failures.mask(unknown & (failures == ""), f"it has no {' or '.join(about)}, which the model needs")
+    good = np.flatnonzero(failures == "")
+    if not len(good):
+        raise FusionError(f"{opened.path}: no galaxy could be classified. The first: {failures.iloc[0]}.")
+
+    def picked(rows: IntArray) -> dict[str, Picked]:
+        return {name: each[rows] for name, each in inputs.items()}
+
+    assess = Assessor(classes, passes, seed, coverage, by_class, shares)
+    each_block = (good[rows] for rows in blocks(len(good), SAMPLED_AT_ONCE // passes))
+    found = pd.concat([assess(classifier, picked(rows), looks(roster.iloc[rows]))[0] for rows in each_block])
+    found.index, distinct = ids[good], _distinct(roster.iloc[good])
+    how = classifier.unlike_batch(picked(good[distinct]), found["unlike_training"][distinct].sum())
+    unlike_training, found = found.pop("unlike_training").reindex(ids, fill_value=False), found.reindex(ids)
+    found["prediction_set"] = [names if isinstance(names, list) else [] for names in found["prediction_set"]]
+    marks = leakage_marks(saved.record, provenance.doubt_about(roster, opened.path))
+    flags = {
+        "in_training": in_training,
+        "unlike_training": unlike_training,
+        "unlike_batch": bool(how),
+        "framing": framing,
+        "leakage": marks["leakage"],
+        "failure": failures,
+    }
+    parts = [
+        opened.table[["ra", "dec"]],
+        found.fillna({"predicted": "", "unlike_reason": ""}),
+        tables["morphometry"],
+        tables["colours"],
+    ]
+    given = {"label": opened.table["label"], "file": opened.file_names()}
+    table = pd.concat(parts, axis=1).assign(**flags, **given).rename_axis("id").reset_index()
+    table.attrs = {
+        "batch_warning": how and BATCH_WARNING.format(how),
+        **{name: saved.record[name] for name in ("classes", "modalities")},
+        **marks,
+        "simulated": opened.simulated or saved.record["simulated"],
+        "coverage": coverage,
+        "class_frequencies": (classifier.calibration.frequencies if shares is None else shares).tolist(),
+    }
+    if out is not None:
+        write_table(table, out, table.attrs)
+    return table
+
+
+def _distinct(roster: pd.DataFrame) -> BoolArray:
+    """Mark the first row of each image, since its repeats are no more evidence about a batch."""
+    images = pd.Index([digest(record) if record else row for row, record in enumerate(roster["fingerprint"])])
+    return ~images.duplicated()
+
+
+def _read_model(folder: Path) -> tuple[SavedModel, Classifier, Provenance]:
+    """Read a model's files, again if a `train` beside this command replaced them meanwhile."""
+    while True:
+        saved = SavedModel.open(folder)
+        try:
+            read = saved, Classifier.read(saved.weights(), saved.record["widths"]), saved.provenance()
+        except FusionError:
+            if saved.is_current():
+                raise
+        else:
+            if saved.is_current():
+                return read
+
+
+def _colours(
+    source: Source, photometry: str | Path | pd.DataFrame | None, trained: Mapping[str, Any] | None
+) -> pd.DataFrame:
+    if photometry is None:
+        return pd.DataFrame(np.nan, source.table.index, list(COLOURS))
+    theirs = trained["conventions"] if trained else {}
+    colours = match_colours(source, photometry, radius_arcsec=theirs.get("match_radius_arcsec") or MATCH_RADIUS_ARCSEC)
+    where = "the photometry" if isinstance(photometry, pd.DataFrame) else photometry
+    for name in CONVENTIONS:
+        if trained and colours.conventions[name] != theirs[name]:
+            raise FusionError(
+                f"{where}: its {name.replace('_', ' ')} "
+                f"is {colours.conventions[name]!r}, but the model was trained on {theirs[name]!r}. "
+                "Give photometry of that kind, or leave --photometry out."
+            )
+    return colours.table.set_index("id")[list(COLOURS)]
+
+
+def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path | None) -> pd.DataFrame:
+    if not (trained or source.cutouts):
+        return pd.DataFrame(np.nan, source.table.index, list(STATISTICS)).assign(pixel_kind="")
+    settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
+    measured = measure_galaxies(source.galaxies(by_position=True), settings, cache)
+    if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
+        raise FusionError(
+            f"{source.path}: its pixels are {measured.pixel_kind}, but the model's morphometry was measured on "
+            f"{trained['pixel_kind']} pixels, and the two cannot be compared. Give images of that kind, or train "
+            "with --modalities image,colours."
+        )
+    table = measured.table.set_index("id")
+    return table[MORPHOMETRY_COLUMNS].assign(pixel_kind=np.where(table["failure"] == "", measured.pixel_kind, ""))
+
+
+def _embeddings(
+    source: Source, saved: SavedModel, file: str | Path | None, backbone: str | Path | None, cache: Path | None
+) -> tuple[Picked, dict[str, str], dict[str, str]]:
+    """Return the source's embeddings, made as the model's were, with failures and framing cautions by id.
+
+    The row of a galaxy that failed must not be read.
+    """
+    about, width = saved.record["inputs"]["image"], saved.record["widths"]["image"]
+    if (about["recipe"] is None) != (file is not None):
+        raise FusionError(
+            f"{saved.folder} was trained on imported features, so give the same kind with --features FILE.npy."
+            if file is None
+            else f"{saved.folder} computes its own features, so leave --features out."
+        )
+    if file is not None:
+        embeddings, failures = read_embeddings(Path(file), source)
+        if embeddings.shape[1] != width:
+            raise FusionError(f"{file}: the features are {embeddings.shape[1]} wide, but the model's are {width}.")
+        return Picked.of(embeddings), failures, {}
+    weights = (
+        open_backbone(backbone) if backbone else find_backbone(about, saved.folder.parent, saved.folder / "backbone")
+    )
+    done = Embedder.as_recorded(about["recipe"], weights, cache)(source.galaxies(), source.path)
+    places = pd.Index(done.ids).get_indexer(source.table.index)
+    return Picked(done.embeddings, places), done.mapped.failures, done.cautions

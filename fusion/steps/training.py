@@ -1,0 +1,163 @@
+"""Train the fusion net on a work folder, and score it on galaxies that shaped nothing."""
+
+import platform
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fusion.audit.protocol import Protocol, plan
+from fusion.audit.shortcuts import found_shortcuts, try_shortcuts
+from fusion.data.arrays import BoolArray, IntArray
+from fusion.data.copies.provenance import ROLES
+from fusion.data.splits.scores import balanced_accuracy, bootstrap, classification_scores
+from fusion.data.storage import layout
+from fusion.data.storage.atomic import atomic_path, together
+from fusion.data.storage.currency import Step
+from fusion.data.storage.receipts import State, state
+from fusion.data.storage.stores import digest, read_json, write_json
+from fusion.data.storage.workdir import open_workdir
+from fusion.model.classifier import Fit, fit_classifier
+from fusion.model.inputs import without_ids
+from fusion.model.job import Job
+from fusion.model.parallel import run_each
+from fusion.model.rows import Rows
+from fusion.model.sampling import sample_logits
+from fusion.model.saved import SavedModel
+
+TRAINED = (layout.MODEL, layout.METRICS)
+# The looks of so many galaxies fix the limits of what is usual.
+MOST_LOOKS = 3000
+LIBRARIES = ("galaxy-fusion", "torch", "timm", "numpy", "scipy", "scikit-learn", "numba", "astropy", "pillow")
+
+
+def train(
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
+    *,
+    protocol: str | None = None,
+    split: str | Path | None = None,
+    cv: int | None = None,
+    modalities: Iterable[str] | None = None,
+    seed: int = 42,
+    allow_leakage: bool = False,
+) -> dict[str, Any]:
+    """Write ``model/`` and ``metrics.json``, and return the metrics. An earlier model is kept under ``earlier/``.
+
+    The split is the file ``split``, or else the work folder's own, made by ``protocol`` if need be. With ``cv``,
+    every galaxy is scored out of fold and the saved model trains on all. ``modalities`` defaults to the image and
+    any tables present; greyscale features leave colours out. Raises `LeakageError` unless ``allow_leakage``.
+    """
+    cv = cv or None
+    with open_workdir(workdir, create=False) as folder:
+        job = Job.for_training(folder, modalities)
+        if modalities is None and (job.about["image"]["recipe"] or {}).get("greyscale"):
+            job = job.without("colours")
+        held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
+        key = digest(job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed)
+        step = Step(folder.path, "model", key, TRAINED)
+        model, metrics, ablation = (folder / name for name in (*TRAINED, layout.ABLATION))
+        with together():
+            if not step.is_current():
+                folder.require_writable(*TRAINED)
+                with atomic_path(model) as written:
+                    scores = _train(job, held_out, cv, seed, written, key, modalities is not None)
+                outputs = (
+                    folder.free_name(name) if name == layout.LABEL_NEXT else name for name in layout.MODEL_OUTPUTS
+                )
+                folder.set_aside("model" if model.exists() else "audit", *outputs)
+                if state(ablation) is State.INTACT and not job.made(read_json(ablation)["inputs"]):
+                    folder.set_aside("ablation", *layout.ABLATION_OUTPUTS)
+                write_json(scores, metrics)
+                step.finish()
+            if held_out.split is not None:
+                held_out.split.store(folder, job.sample)
+        return read_json(metrics)
+
+
+def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, classes: int, seed: int) -> Fit:
+    return fit_classifier(rows[~out], classes, seed, None if val is None else val[~out], seen[~out])
+
+
+def _train(
+    job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path, key: str, chosen: bool
+) -> dict[str, Any]:
+    ids, classes, folds = held_out.galaxies.index, held_out.classes, held_out.galaxies["fold"].to_numpy()
+    rows, seen = job.rows(ids, classes, MOST_LOOKS), ids.isin(job.seen.index)
+    val = None if cv else (held_out.galaxies["part"] == "val").to_numpy()
+    outs = [folds == fold for fold in range(folds.max() + 1)]
+    final_out = np.zeros(len(ids), bool) if cv else outs[0]
+    calls = [(rows, out, val, seen, len(classes), seed) for out in ([final_out, *outs] if cv else outs)]
+    fits = run_each("Training", _fit_without, calls, len(rows))
+    final = fits[0]
+    probabilities, for_equal = np.zeros((2, len(ids), len(classes)))
+    equal = np.full(len(classes), 1 / len(classes))
+    for fit, out in zip(fits[-len(outs) :], outs, strict=True):
+        logits, calibration = sample_logits(fit.net, rows[out].stored), fit.classifier.calibration
+        probabilities[out] = calibration.probabilities(logits).mean(axis=0)
+        for_equal[out] = calibration.probabilities(logits, equal).mean(axis=0)
+
+    source, provenance, used = job.sample.source, job.provenance, ids[~final_out]
+    for role in ROLES:
+        # A galaxy is recorded once, in its most influential role.
+        members = getattr(final, role) & (role == "trained" or ~final.trained)
+        provenance = provenance.adding(job.sample.roster.loc[used[members]], role, source.path)
+    marks = {
+        "key": key,
+        "leakage": held_out.leakage,
+        "doubt": held_out.doubt,
+        "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known)),
+        "simulated": source.simulated,
+        "classes": classes,
+        "modalities": list(rows.stored),
+        "folds": cv,
+        "seed": seed,
+        "calibration": {
+            "method": "cross-fitted" if final.cross_fitted else "reserved share of val",
+            "galaxies": int(final.calibrated.sum()),
+            "temperature": final.classifier.calibration.temperature,
+            "stray_labels": final.classifier.calibration.stray,
+        },
+    }
+    record = {
+        **marks,
+        "widths": final.net.widths,
+        "modalities_asked": list(rows.stored) if chosen else None,
+        "columns": {name: job.columns[name] for name in job.tables},
+        "inputs": {name: without_ids(about) for name, about in job.about.items()},
+        "input_digests": job.digests,
+        "split": held_out.split.about if held_out.split else {"protocol": "cross-validation"},
+        "epochs": final.epochs,
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+    }
+    uses = {role: pd.Series(getattr(final, role), used).reindex(ids, fill_value=False) for role in ROLES}
+    SavedModel(folder, record).write(provenance, held_out.galaxies.assign(**uses), [fit.classifier for fit in fits])
+
+    scored = folds >= 0
+    codes, predicted = rows.codes[scored], probabilities[scored].argmax(axis=1)
+    metrics = classification_scores(codes, predicted, classes)
+    metrics["balanced_accuracy_for_equal_classes"] = balanced_accuracy(codes, for_equal[scored].argmax(axis=1) == codes)
+    metrics["left_out"] = sorted(job.sample.roster.index[job.sample.roster["label"] != ""].difference(ids))
+    if seen[scored].any():
+        roles = job.seen["role"].reindex(ids[scored], fill_value="unseen").to_numpy()
+        metrics["by_exposure"] = _by_exposure(codes, predicted, roles, classes)
+    return metrics | marks
+
+
+def _by_exposure(codes: IntArray, predicted: IntArray, roles: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
+    """Score the galaxies that trained the backbone, selected it, or neither, and what training on one is worth."""
+    result = {
+        role: classification_scores(codes[roles == role], predicted[roles == role], classes)
+        for role in ("trained", "selected", "unseen")
+        if role in roles
+    }
+    if {"trained", "unseen"} <= result.keys():
+        correct = pd.Series(predicted == codes)
+
+        def gain(drawn: np.ndarray) -> float:
+            return correct[drawn[roles[drawn] == "trained"]].mean() - correct[drawn[roles[drawn] == "unseen"]].mean()
+
+        result["gain"] = {"accuracy": gain(np.arange(len(codes))), "accuracy_interval": bootstrap(gain, len(codes))}
+    return result

@@ -1,0 +1,132 @@
+"""Uncertainties for every held-out galaxy of a work folder, and how well they hold."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from fusion.data.compute.progress import note
+from fusion.data.errors import require_range
+from fusion.data.storage import layout
+from fusion.data.storage.atomic import atomic_path, together
+from fusion.data.storage.migration import FORMAT_VERSION
+from fusion.data.storage.stores import write_json, write_parquet
+from fusion.data.storage.workdir import open_workdir
+from fusion.data.tables.writing import write_table
+from fusion.model.classifier import Classifier
+from fusion.model.job import Job
+from fusion.model.rows import Rows
+from fusion.model.sampling import PASSES, PASSES_RANGE
+from fusion.model.saved import SavedModel
+from fusion.report.results import write_result_sections
+from fusion.uncertainty.labelling import label_next, likely_label_errors
+from fusion.uncertainty.measures import Assessor
+from fusion.uncertainty.quality import Outcomes
+
+COVARIATES = {"magnitude": ("colours", "mag_r"), "size": ("morphometry", "rpetro_circ")}
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """A ``table`` with a row a held-out galaxy, the ``summary`` of scores, and the ``passes`` behind them.
+
+    ``label_next`` ranks the galaxies whose labels would teach most.
+    """
+
+    table: pd.DataFrame
+    summary: dict[str, Any]
+    passes: xr.Dataset
+    label_next: pd.DataFrame
+
+
+def estimate_uncertainty(
+    workdir: str | Path = layout.DEFAULT_WORKDIR,
+    *,
+    passes: int = PASSES,
+    coverage: float = 0.9,
+    by_class: bool = False,
+    seed: int = 0,
+) -> Uncertainty:
+    """Write ``uncertainty.parquet``, ``uncertainty.json``, ``uncertainty.zarr``, ``label-next.csv`` and the report.
+
+    The galaxies are the test set, or after cross-validation all of them, each from the model that held it out.
+    Sets hold the true class with probability ``coverage``, over all galaxies or ``by_class`` within each.
+    """
+    require_range("passes", passes, *PASSES_RANGE)
+    with open_workdir(workdir, create=False) as folder, together():
+        model = SavedModel.open(folder / layout.MODEL)
+        job = Job.of_model(folder, model)
+        folds = model.galaxies().query("fold >= 0")["fold"]
+        rows, classes = job.rows(folds.index, model.classes), model.classes
+        sampled = np.empty((passes, len(rows), len(classes)), np.float32)
+        sets, found = np.empty(sampled.shape[1:], bool), []
+        assess = Assessor(classes, passes, seed, coverage, by_class)
+        assert rows.looks is not None
+        for fold, members in folds.groupby(folds).indices.items():
+            classifier = Classifier.read(model.weights(fold), model.record["widths"])
+            some, sampled[:, members], sets[members] = assess(classifier, rows[members].stored, rows.looks[members])
+            found.append(some.set_axis(members))
+
+        marks = {name: model.record[name] for name in ("leakage", "doubt", "simulated")}
+        settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
+        labels = job.sample.roster.loc[folds.index, "label"]
+        table = pd.concat([labels.reset_index(), pd.concat(found).sort_index()], axis=1).assign(
+            modalities=_modalities(rows),
+            fold=folds.to_numpy(),
+            leakage=marks["leakage"],
+        )
+        # On a galaxy unlike its training set, the model is the likelier of the two to be wrong.
+        table["likely_label_error"] = likely_label_errors(sampled.mean(axis=0), rows) & ~table["unlike_training"]
+        outcomes = Outcomes.of(sampled.mean(axis=0, dtype=float), table["entropy"].to_numpy(), sets, rows.codes)
+        covariates = {"redshift": job.sample.roster["redshift"]} | {
+            name: job.tables[source][column] for name, (source, column) in COVARIATES.items() if source in job.tables
+        }
+        summary = {
+            **marks,
+            **settings,
+            **outcomes.summary(np.arange(len(rows)), ranking=True),
+            "calibration": model.record["calibration"],
+            "label_next": folder.free_name(layout.LABEL_NEXT),
+            "unlike_training": int(table["unlike_training"].sum()),
+            "risk_against_coverage": outcomes.risk_against_coverage(),
+            "classes": outcomes.by_group(table["label"]),
+            "modalities": outcomes.by_group(table["modalities"]),
+            "against": {
+                name: outcomes.against(values.reindex(folds.index).to_numpy(float))
+                for name, values in covariates.items()
+            },
+        }
+        dataset = xr.Dataset(
+            {
+                "probability": (("galaxy", "pass", "class"), sampled.swapaxes(0, 1)),
+                "label": ("galaxy", labels.to_numpy(object)),
+            },
+            coords={
+                "galaxy": folds.index.to_numpy(object),
+                "pass": np.arange(passes),
+                "class": np.array(classes, object),
+            },
+            attrs={"format_version": FORMAT_VERSION, **marks, **settings},
+        )
+        with atomic_path(folder / layout.UNCERTAINTY_PASSES) as partial:
+            dataset.to_zarr(partial, zarr_format=2)
+        write_parquet(table, folder / layout.UNCERTAINTY_TABLE, marks | settings)
+        write_json(summary, folder / layout.UNCERTAINTY_SUMMARY)
+        ranked = label_next(job, model, table, passes, seed)
+        write_table(ranked, folder / summary["label_next"])
+        if summary["label_next"] != layout.LABEL_NEXT:
+            note(f"{folder / layout.LABEL_NEXT} is left as you have it. The new ranking is in {summary['label_next']}.")
+        write_result_sections(job, model, table, ranked, summary)
+    return Uncertainty(table, summary, dataset, ranked)
+
+
+def _modalities(rows: Rows) -> list[str]:
+    """Name the modalities of which each galaxy has at least one value."""
+    return [
+        " + ".join(name for name, has in zip(rows.stored, row, strict=True) if has) or "none"
+        for block in rows.in_blocks()
+        for row in np.transpose([np.isfinite(values).any(axis=1) for values in block.inputs.values()])
+    ]

@@ -1,0 +1,9 @@
+from .batch import measure_galaxies as measure_galaxies
+from .batch import measure_morphometry as measure_morphometry
+from .cutouts import measure_cutout as measure_cutout
+from .engine import measure as measure
+from .flags import Caution as Caution
+from .flags import Flag as Flag
+from .result import STATISTICS as STATISTICS
+from .result import Morphometry as Morphometry
+from .settings import MorphometrySettings as MorphometrySettings
