@@ -29,7 +29,7 @@ def fused_accuracy(source, workdir, photometry):
     """Return each seed's balanced accuracy for a work folder that holds features."""
     fusion.measure_morphometry(source, workdir)
     if photometry:
-        fusion.add_colours(source, photometry, workdir)
+        fusion.add_colours(source, workdir, photometry=photometry)
     return [fusion.train(workdir, protocol="stratified", cv=5, seed=seed)["balanced_accuracy"] for seed in SEEDS]
 
 

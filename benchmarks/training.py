@@ -54,8 +54,8 @@ def simulate(workdir, folder, count):
     table = pd.read_csv(catalogue)
     table.assign(label=np.array(job.sample.source.classes)[codes]).to_csv(catalogue, index=False)
     np.save(folder / "features.npy", drawn.pop("image"))
-    fusion.import_features(catalogue, folder / "features.npy", run)
-    fusion.add_colours(catalogue, photometry, run)
+    fusion.import_features(catalogue, run, features=folder / "features.npy")
+    fusion.add_colours(catalogue, run, photometry=photometry)
     about = {"morphometry": {"image_digest": bound_source(Workdir(run)).image_digest}}
     about["colours"] = read_parquet(run / "colours.parquet")[1]
     for name, each in drawn.items():

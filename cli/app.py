@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -84,19 +84,24 @@ def _explain(error: BaseException) -> str | None:
     return None
 
 
-def main() -> None:
-    """Run the command, turning Ctrl-C and errors that a user can act on into a message and an exit status."""
+def report_failure(error: BaseException) -> int:
+    """Say what went wrong and return the exit status. An error that a user cannot act on is raised again."""
+    # Typer turns Ctrl-C inside a command into an exit, with the interrupt as its cause.
+    if any(isinstance(cause, KeyboardInterrupt) for cause in _causes(error)):
+        typer.echo("Interrupted. Run the command again to resume.", err=True)
+        return INTERRUPTED
+    if isinstance(error, SystemExit) or (message := _explain(error)) is None:
+        raise error
+    typer.echo(f"error: {message}", err=True)
+    return error.exit_code if isinstance(error, FusionError) else 1
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command with some arguments, or those of this process, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows redirects output in an encoding that lacks − and ″.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app()
-    except (KeyboardInterrupt, SystemExit, Exception) as error:
-        # Typer turns Ctrl-C inside a command into an exit, with the interrupt as its cause.
-        if any(isinstance(cause, KeyboardInterrupt) for cause in _causes(error)):
-            typer.echo("Interrupted. Run the command again to resume.", err=True)
-            sys.exit(INTERRUPTED)
-        if isinstance(error, SystemExit) or (message := _explain(error)) is None:
-            raise
-        typer.echo(f"error: {message}", err=True)
-        sys.exit(error.exit_code if isinstance(error, FusionError) else 1)
+        app(arguments, "fusion")
+    except BaseException as error:
+        sys.exit(report_failure(error))

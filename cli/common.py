@@ -1,17 +1,16 @@
 """Options and output that several commands share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from fusion.data.errors import UsageError
 from fusion.data.storage import layout
 
-if TYPE_CHECKING:
-    from fusion.data.sources.source import Source
-
+EXIT_CODES = {"clean": 0, "leak": 3, "unverifiable": 4}
 DEFAULT_WORKDIR = Path(layout.DEFAULT_WORKDIR)
 DEFAULT_BACKBONE = "facebook/dinov2-base"
 FAILURES_SHOWN = 10
@@ -46,67 +45,86 @@ SchedulerOption = Annotated[
     str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Share the work out on this Dask cluster.")
 ]
 WorkdirOption = Annotated[Path, typer.Option("--workdir", "-w", help="The folder that holds this job's files.")]
-SeedOption = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
-StratifiedOption = Annotated[bool, typer.Option("--stratified", help="Split within each class. The default.")]
-PermutationOption = Annotated[bool, typer.Option("--permutation", help="Split by one random permutation.")]
+SeedOption = Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+ProtocolOption = Annotated[
+    Literal["stratified", "permutation"] | None,
+    typer.Option(help="Split within each class, the default, or all at once."),
+]
+StratifiedOption = Annotated[bool, typer.Option("--stratified", help="Short for --protocol stratified.")]
+PermutationOption = Annotated[bool, typer.Option("--permutation", help="Short for --protocol permutation.")]
 SplitOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Use this split, not the work folder's.")]
 FoldsOption = Annotated[
     int | None, typer.Option("--cv", metavar="K", help="Score every galaxy out of fold; 0 for a test set.")
 ]
 PhotometryOption = Annotated[Path | None, typer.Option(metavar="TABLE", help="SDSS u, g and r, with ids or positions.")]
 BackboneOption = Annotated[
-    str, typer.Option(metavar="NAME|DIR", help="A DINOv2 size, a timm or transformers model, or a folder of weights.")
+    str | None,
+    typer.Option(metavar="NAME|DIR", help="A DINOv2 size, a timm or transformers model, or a folder of weights."),
 ]
 PoolingOption = Annotated[
     Literal["centre", "cls"] | None,
     typer.Option(help="centre reads where the galaxy is; cls is the published recipe. Default: centre, or as trained."),
 ]
 PrecisionOption = Annotated[
-    Literal["auto", "fp32", "bf16", "int8"], typer.Option(help="auto is the fastest that agrees with fp32 here.")
+    Literal["auto", "fp32", "bf16", "int8"] | None, typer.Option(help="auto is the fastest that agrees with fp32 here.")
 ]
 PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
 CoverageOption = Annotated[float, typer.Option(help="How often a prediction set must hold the true class.")]
 ByClassOption = Annotated[bool, typer.Option("--by-class", help="Reach that coverage within every class.")]
-ViewsOption = Annotated[int, typer.Option(min=1, max=16, help="Average over this many turns, flips and zooms.")]
+ViewsOption = Annotated[int | None, typer.Option(min=1, max=16, help="Average over this many turns, flips and zooms.")]
 
 
-def protocol(stratified: bool, permutation: bool) -> str | None:
-    """Return the split protocol that the flags ask for, if any."""
-    if stratified and permutation:
-        raise typer.BadParameter("give --stratified or --permutation, not both")
-    return "stratified" if stratified else "permutation" if permutation else None
-
-
-def column_names(given: list[str] | None, option: str = "--column") -> dict[str, str]:
-    """Return by role the columns that a repeated option names."""
+def _roles(given: list[str]) -> dict[str, str]:
     names: dict[str, str] = {}
-    for each in given or []:
+    for each in given:
         role, equals, name = (part.strip() for part in each.partition("="))
         if not equals:
-            raise typer.BadParameter(f"write ROLE=NAME, such as redshift=z; got {each!r}", param_hint=option)
+            raise UsageError(f"write ROLE=NAME for a column, such as redshift=z; got {each!r}.")
         if names.setdefault(role.lower(), name) != name:
-            raise typer.BadParameter(f"{role} is named twice", param_hint=option)
+            raise UsageError(f"the column for {role} is named twice.")
     return names
 
 
-def photometry_names(photometry: Path | None, given: list[str] | None, sdss: bool = False) -> dict[str, str]:
-    """Return by role the columns that --photometry-column names, refusing options that do not go together."""
-    if sdss and photometry:
-        raise typer.BadParameter("give either --photometry TABLE or --sdss, not both")
-    if given and photometry is None:
-        raise typer.BadParameter("it needs --photometry TABLE", param_hint="--photometry-column")
-    return column_names(given, "--photometry-column")
+def _names(listed: str) -> list[str]:
+    return [name.strip() for name in listed.split(",") if name.strip()]
 
 
-def named_source(source: Path, column: list[str] | None, workdir: Path) -> Path | Source:
-    """Open a source with the columns that --column names and those that ``workdir`` remembers, if any."""
-    from fusion.data.sources.binding import named_columns
-    from fusion.data.sources.source import open_source
-    from fusion.data.storage.workdir import Workdir
+def _frequencies(given: list[str]) -> dict[str, float] | str:
+    try:
+        return "equal" if given == ["equal"] else {name: float(n) for name, n in (e.rsplit("=", 1) for e in given)}
+    except ValueError:
+        raise UsageError("for --frequency, write CLASS=NUMBER once for each class, or equal.") from None
 
-    names = named_columns(Workdir(workdir), source, column_names(column))
-    # A mistyped path is refused here, before it leaves an empty work folder.
-    return open_source(source, names) if names or not source.exists() else source
+
+def _shares(text: str) -> list[float]:
+    try:
+        shares = [float(part) for part in text.replace(",", " ").replace("%", " ").split()]
+    except ValueError:
+        raise UsageError(f"for --fractions, give numbers parted by commas; got {text!r}.") from None
+    if "%" in text and not all(0 < share <= 100 for share in shares):
+        raise UsageError(f"for --fractions, percentages lie above 0 and up to 100; got {text!r}.")
+    return [share / 100 for share in shares] if "%" in text else shares
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("columns", "finetune_columns", "photometry_columns"), _roles),
+    **dict.fromkeys(("modalities", "inputs", "spirals", "ellipticals", "augmentations"), _names),
+    "frequencies": _frequencies,
+    "fractions": _shares,
+    "hdu": lambda hdu: int(hdu) if hdu.isdecimal() else hdu,
+}
+
+
+def keywords(options: Mapping[str, Any], *others: str) -> dict[str, Any]:
+    """Turn a command's ``locals()``, but for some ``others``, into the keywords of its function.
+
+    The two have the same names, and an option that was left out keeps the function's default.
+    """
+    given = {name: value for name, value in options.items() if value is not None and name not in others}
+    short = [name for name in ("stratified", "permutation") if given.pop(name, False)]
+    if short and given.setdefault("protocol", short[0]) != short[-1]:
+        raise UsageError("give --stratified or --permutation, not both.")
+    return {name: _PARSERS[name](value) if name in _PARSERS else value for name, value in given.items()}
 
 
 def keep_a_cache(workdir: Path) -> None:

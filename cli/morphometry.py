@@ -5,21 +5,13 @@ from typing import Annotated
 import typer
 
 import fusion
-from fusion.cli import words
-from fusion.cli.common import (
-    DEFAULT_WORKDIR,
-    ColumnOption,
-    SchedulerOption,
-    SeedOption,
-    SourceArgument,
-    WorkdirOption,
-    named_source,
-)
+from fusion.cli import common, words
+from fusion.cli.common import DEFAULT_WORKDIR, keywords
 
 
 def morphometry(
-    source: SourceArgument,
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    source: common.SourceArgument,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     band: Annotated[str | None, typer.Option(help="A cube's band, by name or number from 0. Default: r.")] = None,
     hdu: Annotated[str | None, typer.Option(help="The FITS extension, by name or number.")] = None,
     invert: Annotated[bool, typer.Option("--invert", help="Undo the stretch of Legacy Survey pictures.")] = False,
@@ -28,7 +20,7 @@ def morphometry(
     ] = "auto",
     gain: Annotated[float | None, typer.Option(help="Electrons per unit of a FITS image, for photon noise.")] = None,
     resamples: Annotated[int, typer.Option(help="Add error bars from this many noise draws; 30 is ample.")] = 0,
-    seed: SeedOption = 0,
+    seed: common.SeedOption = 0,
     extended: Annotated[
         bool, typer.Option("--extended", help="Add statmorph's Sérsic fit, MID and shape asymmetry (far slower).")
     ] = False,
@@ -39,31 +31,16 @@ def morphometry(
         list[str] | None, typer.Option(metavar="ID", help="Only draw this galaxy's diagnostic panel. Repeatable.")
     ] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Processes to use. Default: one a core.")] = None,
-    column: ColumnOption = None,
-    scheduler: SchedulerOption = None,
+    columns: common.ColumnOption = None,
+    scheduler: common.SchedulerOption = None,
 ) -> None:
     """Measure concentration, asymmetry, smoothness, Gini and M20."""
-    from fusion.morphometry.settings import MorphometrySettings
-
-    settings = MorphometrySettings(
-        band=band,
-        hdu=int(hdu) if hdu and hdu.isdecimal() else hdu,
-        invert=invert,
-        weight_kind=weight_kind,
-        gain=gain,
-        resamples=resamples,
-        seed=seed,
-        extended=extended,
-        join_companions=join_companions,
-    )
-    opened = named_source(source, column, workdir)
-    if panel:
-        from fusion.report.panel import write_panels
-
-        for path in write_panels(opened, panel, workdir, settings=settings):
-            typer.echo(f"Wrote {path}")
+    if not panel:
+        words.say_morphometry(fusion.measure_morphometry(**keywords(locals(), "panel")), workdir)
         return
+    options = keywords(locals(), "source", "workdir", "panel", "workers", "scheduler")
+    from fusion.report.panel import write_panels
 
-    with fusion.on_cluster(scheduler):
-        measured = fusion.measure_morphometry(opened, workdir, settings=settings, workers=workers)
-    words.say_morphometry(measured, workdir)
+    named = options.pop("columns", None)
+    for path in write_panels(source, panel, workdir, settings=fusion.MorphometrySettings(**options), columns=named):
+        typer.echo(f"Wrote {path}")

@@ -6,25 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fusion
-from fusion.cli import words
-from fusion.cli.common import (
-    DEFAULT_WORKDIR,
-    ByClassOption,
-    ColumnOption,
-    CoverageOption,
-    PassesOption,
-    PhotometryColumnOption,
-    PhotometryOption,
-    SchedulerOption,
-    SdssOption,
-    SeedOption,
-    SourceArgument,
-    WorkdirOption,
-    keep_a_cache,
-    named_source,
-    photometry_names,
-    say_failures,
-)
+from fusion.cli import common, words
+from fusion.cli.common import DEFAULT_WORKDIR, keywords
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,74 +17,38 @@ FEW_PREDICTED = 5
 UNLIKE = {"embedding": "junk or an artefact", "compact": "a star", "sky": "another survey or stretch"}
 
 
-def _frequencies(given: list[str] | None) -> dict[str, float] | str | None:
-    if not given or given == ["equal"]:
-        return given[0] if given else None
-    try:
-        return {name: float(share) for name, share in (each.rsplit("=", 1) for each in given)}
-    except ValueError as error:
-        raise typer.BadParameter(
-            "write CLASS=NUMBER once for each class, or equal", param_hint="--frequency"
-        ) from error
-
-
 def predict(
-    source: SourceArgument,
+    source: common.SourceArgument,
     out: Annotated[Path, typer.Option(metavar="TABLE", help="The catalogue: .parquet, .csv, .ecsv, .fits or .vot.")],
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
-    photometry: PhotometryOption = None,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
+    photometry: common.PhotometryOption = None,
     model: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the work folder's.")
     ] = None,
-    frequency: Annotated[
-        list[str] | None, typer.Option(metavar="CLASS=N", help="Your survey's share of a class, for each; or equal.")
+    frequencies: Annotated[
+        list[str] | None,
+        typer.Option("--frequency", metavar="CLASS=N", help="Your survey's share of a class, for each; or equal."),
     ] = None,
-    passes: PassesOption = 30,
-    coverage: CoverageOption = 0.9,
-    by_class: ByClassOption = False,
+    catalogue: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="Ids, positions and redshifts for a folder of images.")
+    ] = None,
+    passes: common.PassesOption = 30,
+    coverage: common.CoverageOption = 0.9,
+    by_class: common.ByClassOption = False,
     features: Annotated[Path | None, typer.Option(metavar="FILE.npy", help="For a model of imported features.")] = None,
     backbone: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The model's pretrained weights, offline.")
     ] = None,
-    seed: SeedOption = 0,
-    sdss: SdssOption = False,
-    column: ColumnOption = None,
-    photometry_column: PhotometryColumnOption = None,
-    scheduler: SchedulerOption = None,
+    seed: common.SeedOption = 0,
+    sdss: common.SdssOption = False,
+    columns: common.ColumnOption = None,
+    photometry_columns: common.PhotometryColumnOption = None,
+    scheduler: common.SchedulerOption = None,
 ) -> None:
     """Classify new galaxies with a saved model."""
-    from fusion.data.photometry import read_photometry
-    from fusion.data.sdss import query_sdss
-    from fusion.data.sources.binding import require_free
-    from fusion.data.storage.layout import MODEL
-    from fusion.data.storage.workdir import Workdir
-    from fusion.model.saved import SavedModel
-
-    names, frequencies = photometry_names(photometry, photometry_column, sdss), _frequencies(frequency)
-    opened = named_source(source, column, workdir)
-    require_free(Workdir(workdir), out, source, photometry)
-    magnitudes = read_photometry(photometry, names) if photometry and names else photometry
-    if model:
-        keep_a_cache(workdir)
-    if sdss:
-        # A missing model is found before SkyServer is asked anything.
-        SavedModel.open(model or workdir / MODEL)
-        magnitudes = query_sdss(opened, Workdir(workdir).cache_if_made)
-    with fusion.on_cluster(scheduler):
-        table = fusion.predict(
-            opened,
-            workdir,
-            out=out,
-            model=model,
-            photometry=magnitudes,
-            features=features,
-            backbone=backbone,
-            passes=passes,
-            coverage=coverage,
-            by_class=by_class,
-            frequencies=frequencies,
-            seed=seed,
-        )
+    if model and source.exists():
+        common.keep_a_cache(workdir)
+    table = fusion.predict(**keywords(locals()))
     _say_predictions(table, out, bool(photometry or sdss))
 
 
@@ -129,4 +76,4 @@ def _say_predictions(table: pd.DataFrame, out: Path, with_photometry: bool) -> N
     elif "colours" in table.attrs["modalities"]:
         typer.echo("  No colours were used. The model can read them, from --photometry TABLE.")
     words.say_marks(table.attrs)
-    say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")
+    common.say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")

@@ -6,58 +6,35 @@ from typing import Annotated, Literal
 import typer
 
 import fusion
-from fusion.cli import words
-from fusion.cli.common import (
-    DEFAULT_BACKBONE,
-    DEFAULT_WORKDIR,
-    BackboneOption,
-    ColumnOption,
-    PermutationOption,
-    PhotometryColumnOption,
-    PhotometryOption,
-    PoolingOption,
-    PrecisionOption,
-    SchedulerOption,
-    SdssOption,
-    SeedOption,
-    SourceArgument,
-    SplitOption,
-    StratifiedOption,
-    ViewsOption,
-    WorkdirOption,
-    named_source,
-    photometry_names,
-    protocol,
-    say_failures,
-)
+from fusion.cli import common, words
+from fusion.cli.common import DEFAULT_WORKDIR, keywords
 from fusion.data.storage import layout
 
 
 def split(
-    source: SourceArgument,
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
-    stratified: StratifiedOption = False,
-    permutation: PermutationOption = False,
-    seed: SeedOption = 42,
+    source: common.SourceArgument,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
+    protocol: common.ProtocolOption = None,
+    stratified: common.StratifiedOption = False,
+    permutation: common.PermutationOption = False,
+    seed: common.SeedOption = 42,
     grouping: Annotated[bool, typer.Option(help="Keep rows that are the same galaxy on one side.")] = True,
     out: Annotated[Path | None, typer.Option(help="Write this file, and leave the work folder alone.")] = None,
-    column: ColumnOption = None,
+    columns: common.ColumnOption = None,
 ) -> None:
     """Split galaxies 70/15/15 into train, val and test."""
-    chosen = protocol(stratified, permutation) or "stratified"
-    opened = named_source(source, column, workdir)
-    parts = fusion.make_split(opened, workdir, protocol=chosen, seed=seed, grouping=grouping, out=out)
+    parts = fusion.make_split(**keywords(locals()))
     counts = ", ".join(f"{(parts == part).sum():,} {part}" for part in ("train", "val", "test"))
-    typer.echo(f"Split: {counts} ({chosen}), in {out or workdir / layout.SPLIT}.")
+    typer.echo(f"Split: {counts}, in {out or workdir / layout.SPLIT}.")
 
 
 def finetune(
-    source: SourceArgument,
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    source: common.SourceArgument,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     model: Annotated[
         Literal["dinov2", "efficientnet-b0", "simple-cnn", "transformers"], typer.Option(help="What to train.")
     ] = "dinov2",
-    split: SplitOption = None,
+    split: common.SplitOption = None,
     backbone: Annotated[str | None, typer.Option(metavar="NAME|DIR", help="Start from these weights.")] = None,
     method: Annotated[
         Literal["last", "lora", "full"],
@@ -69,27 +46,13 @@ def finetune(
         float | None, typer.Option(help="The peak learning rate. Default: the model's own.")
     ] = None,
     batch_size: Annotated[int, typer.Option(help="Images a step.")] = 16,
-    pooling: PoolingOption = None,
-    seed: SeedOption = 42,
+    pooling: common.PoolingOption = None,
+    seed: common.SeedOption = 42,
     workers: Annotated[int | None, typer.Option(min=0, help="Loader processes; the result is the same.")] = None,
-    column: ColumnOption = None,
+    columns: common.ColumnOption = None,
 ) -> None:
     """Fine-tune DINOv2 or train a CNN, recording every galaxy it sees."""
-    done = fusion.finetune(
-        named_source(source, column, workdir),
-        workdir,
-        backbone=backbone,
-        split=split,
-        workers=workers,
-        model=model,
-        method=method,
-        blocks=blocks,
-        epochs=epochs,
-        learning_rate=learning_rate,
-        batch_size=batch_size,
-        pooling=pooling,
-        seed=seed,
-    )
+    done = fusion.finetune(**keywords(locals()))
     record = done.record
     typer.echo(f"Backbone: {model}, epoch {record['best_epoch']} of {len(record['history']) - 1}, in {done.folder}.")
     if test := record["test"]:
@@ -99,66 +62,46 @@ def finetune(
     if left_out := record["test_left_out_as_seen"]:
         typer.echo(f"  {left_out:,} test galaxies have shaped this backbone, and were not scored.")
     words.say_marks({**record, "leakage": "unverifiable" if record["doubt"] else "clean"})
-    say_failures(record["failures"], done.folder / "backbone.json")
+    common.say_failures(record["failures"], done.folder / "backbone.json")
     typer.echo(f"Next: fusion extract-features {source} --backbone {done.folder} -w {workdir}")
 
 
 def extract_features(
-    source: SourceArgument,
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
-    backbone: BackboneOption = DEFAULT_BACKBONE,
-    pooling: PoolingOption = None,
-    precision: PrecisionOption = "auto",
-    views: ViewsOption = 1,
+    source: common.SourceArgument,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
+    backbone: common.BackboneOption = common.DEFAULT_BACKBONE,
+    pooling: common.PoolingOption = None,
+    precision: common.PrecisionOption = "auto",
+    views: common.ViewsOption = 1,
     greyscale: Annotated[bool, typer.Option("--greyscale", help="Hide colour from the backbone and the net.")] = False,
-    imported: Annotated[
+    features: Annotated[
         Path | None,
-        typer.Option("--import", metavar="FILE.npy", help="Store your own embeddings, a row for each row of SOURCE."),
+        typer.Option("--features", "--import", metavar="FILE.npy", help="Store your own embeddings, a row a galaxy."),
     ] = None,
-    column: ColumnOption = None,
-    scheduler: SchedulerOption = None,
+    columns: common.ColumnOption = None,
+    scheduler: common.SchedulerOption = None,
 ) -> None:
     """Embed every galaxy, computing only what is not cached."""
-    opened = named_source(source, column, workdir)
-    if imported:
-        done = fusion.import_features(opened, imported, workdir)
+    options = keywords(locals())
+    if features:
+        done = fusion.import_features(source, workdir, features=features, columns=options.get("columns"))
     else:
-        with fusion.on_cluster(scheduler):
-            done = fusion.extract_features(
-                opened,
-                workdir,
-                backbone=backbone,
-                pooling=pooling,
-                precision=precision,
-                views=views,
-                greyscale=greyscale,
-            )
+        done = fusion.extract_features(**options)
     words.say_features(done, workdir)
 
 
 def colours(
-    source: SourceArgument,
-    photometry: PhotometryOption = None,
-    sdss: SdssOption = False,
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    source: common.SourceArgument,
+    photometry: common.PhotometryOption = None,
+    sdss: common.SdssOption = False,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     match: Annotated[
         Literal["auto", "id", "sky"], typer.Option(help="auto is on the sky if both tables have positions.")
     ] = "auto",
-    radius: Annotated[float, typer.Option(help="The match radius in arcseconds.")] = 2.0,
-    column: ColumnOption = None,
-    photometry_column: PhotometryColumnOption = None,
+    radius_arcsec: Annotated[float, typer.Option("--radius-arcsec", "--radius", help="The match radius.")] = 2.0,
+    columns: common.ColumnOption = None,
+    photometry_columns: common.PhotometryColumnOption = None,
 ) -> None:
     """Add g−r, u−r and Mr from a table of photometry, or from SDSS."""
-    if not (sdss or photometry):
-        raise typer.BadParameter("give either --photometry TABLE or --sdss")
-    names = photometry_names(photometry, photometry_column, sdss)
-    done = fusion.add_colours(
-        named_source(source, column, workdir),
-        photometry,
-        workdir,
-        match=match,
-        radius_arcsec=radius,
-        column_names=names,
-        sdss=sdss,
-    )
+    done = fusion.add_colours(**keywords(locals()))
     words.say_colours(done, workdir)

@@ -6,47 +6,30 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fusion
-from fusion.cli import words
-from fusion.cli.common import (
-    DEFAULT_WORKDIR,
-    ColumnOption,
-    SchedulerOption,
-    SourceArgument,
-    WorkdirOption,
-    keep_a_cache,
-    named_source,
-    say_failures,
-)
+from fusion.cli import common, words
+from fusion.cli.common import DEFAULT_WORKDIR, keywords
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
 
-def _shares(text: str) -> list[float]:
-    try:
-        shares = [float(part) for part in text.replace(",", " ").replace("%", " ").split()]
-    except ValueError:
-        raise typer.BadParameter(f"give numbers parted by commas; got {text!r}", param_hint="--fractions") from None
-    if "%" in text and not all(0 < share <= 100 for share in shares):
-        raise typer.BadParameter(f"percentages lie above 0 and up to 100; got {text!r}", param_hint="--fractions")
-    return [share / 100 for share in shares] if "%" in text else shares
-
-
 def study(
-    source: SourceArgument,
+    source: common.SourceArgument,
     votes: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Volunteers' votes. Default: SOURCE's class labels.")
     ] = None,
     schema: Annotated[
         str | None, typer.Option(metavar="gzd5|gz2|FILE", help="The decision tree. Default: the one the votes fit.")
     ] = None,
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     classifiers: Annotated[int | None, typer.Option(help="Volunteers a galaxy, for fractions without a total.")] = None,
     augmentations: Annotated[
         str | None, typer.Option(metavar="LIST", help="Such as none,flips,rotation+noise. Default: the paper's six.")
     ] = None,
-    fractions: Annotated[str, typer.Option(metavar="LIST", help="Shares of the training set.")] = "0.1,0.25,0.5,1",
+    fractions: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Shares of the training set. Default: 0.1,0.25,0.5,1.")
+    ] = None,
     seeds: Annotated[int, typer.Option(help="Train each cell this many times.")] = 1,
     image_size: Annotated[int, typer.Option(help="Pixels a side that the network sees.")] = 224,
     field: Annotated[
@@ -66,35 +49,11 @@ def study(
     split_seed: Annotated[int, typer.Option(help="Fixes the split and the nested subsets.")] = 42,
     jobs: Annotated[int, typer.Option(help="Train this many cells at once.")] = 1,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Estimate the time, and train nothing.")] = False,
-    column: ColumnOption = None,
-    scheduler: SchedulerOption = None,
+    columns: common.ColumnOption = None,
+    scheduler: common.SchedulerOption = None,
 ) -> None:
     """Find which augmentations are worth the time, and whether more labels would help."""
-    with fusion.on_cluster(scheduler):
-        done = fusion.run_study(
-            named_source(source, column, workdir),
-            votes,
-            workdir,
-            schema=schema,
-            classifiers=classifiers,
-            augmentations=None if augmentations is None else augmentations.split(","),
-            fractions=_shares(fractions),
-            seeds=seeds,
-            max_epochs=max_epochs,
-            min_votes=min_votes,
-            backbone=backbone,
-            split=split,
-            jobs=jobs,
-            dry_run=dry_run,
-            architecture=architecture,
-            image_size=image_size,
-            field=field,
-            zoom=zoom,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            patience=patience,
-            split_seed=split_seed,
-        )
+    done = fusion.run_study(**keywords(locals()))
     about = done.about
     parts = ", ".join(f"{count:,} {part}" for part, count in about["galaxies"].items())
     typer.echo(f"Study: {parts} galaxies, with {about['votes']}; {about['without_votes']:,} have no votes.")
@@ -104,7 +63,7 @@ def study(
         _say_results(done.results, len(done.trained))
         typer.echo(f"Report: {done.folder / 'report.html'}")
     words.say_marks(about)
-    say_failures(about["failures"], done.folder / "study.json")
+    common.say_failures(about["failures"], done.folder / "study.json")
 
 
 def _say_cost(cost: pd.DataFrame) -> None:
@@ -144,24 +103,23 @@ def _say_results(results: xr.Dataset, trained: int) -> None:
 
 
 def predict_votes(
-    source: SourceArgument,
+    source: common.SourceArgument,
     out: Annotated[Path, typer.Option(metavar="TABLE", help="The table to write; its extension names the format.")],
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     cell: Annotated[
         str | None, typer.Option(metavar="NAME|DIR", help="A trained cell. Default: the least validation loss.")
     ] = None,
     passes: Annotated[int, typer.Option(help="Dropout passes.")] = 5,
-    column: ColumnOption = None,
-    scheduler: SchedulerOption = None,
+    columns: common.ColumnOption = None,
+    scheduler: common.SchedulerOption = None,
 ) -> None:
     """Predict vote fractions for new images with a study's cell."""
     if cell and Path(cell).is_dir():
-        keep_a_cache(workdir)
-    with fusion.on_cluster(scheduler):
-        table = fusion.predict_votes(named_source(source, column, workdir), workdir, cell=cell, out=out, passes=passes)
+        common.keep_a_cache(workdir)
+    table = fusion.predict_votes(**keywords(locals()))
     failed = table[table["failure"] != ""]
     typer.echo(f"Votes: {len(table) - len(failed):,} galaxies, by the cell {table.attrs['cell']}, in {out}.")
     if seen := table["in_training"].sum():
         typer.echo(f"  {seen:,} of them shaped this cell (column 'in_training'), so do not score it on those.")
     words.say_marks({**table.attrs})
-    say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")
+    common.say_failures(dict(zip(failed["id"], failed["failure"], strict=True)), "the column 'failure'")

@@ -6,27 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fusion
-from fusion.audit.findings import EXIT_CODES
-from fusion.cli import words
-from fusion.cli.common import (
-    DEFAULT_BACKBONE,
-    DEFAULT_WORKDIR,
-    BackboneOption,
-    ColumnOption,
-    FoldsOption,
-    PhotometryColumnOption,
-    PhotometryOption,
-    PoolingOption,
-    PrecisionOption,
-    SchedulerOption,
-    SdssOption,
-    SeedOption,
-    SourceArgument,
-    ViewsOption,
-    WorkdirOption,
-    named_source,
-    photometry_names,
-)
+from fusion.cli import common, words
+from fusion.cli.common import DEFAULT_WORKDIR, keywords
 
 if TYPE_CHECKING:
     from fusion.steps.pipeline import Run
@@ -43,51 +24,36 @@ def _finish(done: Run, workdir: Path) -> None:
     if "audit-leakage" in done.results:
         words.say_audit(done.results["audit-leakage"], workdir)
     else:
-        typer.echo(f"Audit: {done.audit['verdict']}.")
+        typer.echo(f"Audit: {done.audit.verdict}.")
     if "uncertainty" in done.results:
         words.say_uncertainty(done.results["uncertainty"], workdir)
     typer.echo(f"Report: {done.report}")
-    raise typer.Exit(EXIT_CODES[done.audit["verdict"]])
+    raise typer.Exit(common.EXIT_CODES[done.audit.verdict])
 
 
 def demo(
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     galaxies: Annotated[int, typer.Option(min=60, max=200_000, help="How many to simulate.")] = 400,
-    backbone: BackboneOption = DEFAULT_BACKBONE,
+    backbone: common.BackboneOption = common.DEFAULT_BACKBONE,
 ) -> None:
     """Run the whole job on simulated galaxies."""
-    _finish(fusion.demo(workdir, galaxies=galaxies, backbone=backbone), workdir)
+    _finish(fusion.demo(**keywords(locals())), workdir)
 
 
 def run(
-    source: SourceArgument,
-    workdir: WorkdirOption = DEFAULT_WORKDIR,
-    photometry: PhotometryOption = None,
-    sdss: SdssOption = False,
-    backbone: BackboneOption = None,
-    pooling: PoolingOption = None,
-    precision: PrecisionOption = None,
-    views: ViewsOption = None,
-    cv: FoldsOption = None,
-    seed: SeedOption = None,
-    column: ColumnOption = None,
-    photometry_column: PhotometryColumnOption = None,
-    scheduler: SchedulerOption = None,
+    source: common.SourceArgument,
+    workdir: common.WorkdirOption = DEFAULT_WORKDIR,
+    photometry: common.PhotometryOption = None,
+    sdss: common.SdssOption = False,
+    backbone: common.BackboneOption = None,
+    pooling: common.PoolingOption = None,
+    precision: common.PrecisionOption = None,
+    views: common.ViewsOption = None,
+    cv: common.FoldsOption = None,
+    seed: common.SeedOption = None,
+    columns: common.ColumnOption = None,
+    photometry_columns: common.PhotometryColumnOption = None,
+    scheduler: common.SchedulerOption = None,
 ) -> None:
     """Run the whole job on your galaxies, skipping what is unchanged. Options stay as they were last given."""
-    names = photometry_names(photometry, photometry_column, sdss)
-    with fusion.on_cluster(scheduler):
-        done = fusion.run(
-            named_source(source, column, workdir),
-            workdir,
-            photometry=photometry,
-            photometry_columns=names,
-            sdss=sdss,
-            backbone=backbone,
-            pooling=pooling,
-            precision=precision,
-            views=views,
-            cv=cv,
-            seed=seed,
-        )
-    _finish(done, workdir)
+    _finish(fusion.run(**keywords(locals())), workdir)

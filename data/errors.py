@@ -11,6 +11,12 @@ class FusionError(Exception):
     exit_code = 1
 
 
+class UsageError(FusionError):
+    """Options that cannot be understood, or that do not go together."""
+
+    exit_code = 2
+
+
 class GalaxyError(FusionError):
     """One galaxy cannot be read or measured. A batch lists it and goes on."""
 

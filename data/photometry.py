@@ -12,19 +12,19 @@ import pandas as pd
 
 from fusion.data import sky
 from fusion.data.arrays import FloatArray
-from fusion.data.errors import FusionError, examples, require_choice, require_range
+from fusion.data.errors import FusionError, UsageError, examples, require_choice, require_range
 from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
-from fusion.data.sources.binding import bind
+from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
-from fusion.data.storage.stores import read_parquet, write_parquet
-from fusion.data.storage.workdir import open_workdir
+from fusion.data.storage.stores import read_parquet_metadata, write_parquet
 from fusion.data.tables import columns
 from fusion.data.tables.reading import as_frame, read_table
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
+type Photometry = str | Path | pd.DataFrame | Table
 COLOURS = ("g_r", "u_r", "abs_mag_r")
 MATCH_RADIUS_ARCSEC = 2.0
 BANDS = ("u", "g", "r")
@@ -79,10 +79,20 @@ def _plausible(values: FloatArray, name: str) -> FloatArray:
     return np.where((values >= low) & (values <= high), values, np.nan)
 
 
-def read_photometry(
-    photometry: str | Path | pd.DataFrame | Table, column_names: Mapping[str, str] | None = None
-) -> pd.DataFrame:
-    """Return a table of photometry that remembers the columns named for any of `ROLES`, as in ``{"r": "MAG_R"}``."""
+def read_photometry(photometry: Photometry, column_names: Mapping[str, str] | None = None) -> pd.DataFrame:
+    """Read a table of photometry.
+
+    Parameters
+    ----------
+    photometry
+        A file, a pandas DataFrame or an astropy Table.
+    column_names
+        By role, the columns that do not have a usual name, as in ``{"r": "MAG_R"}``.
+
+    Returns
+    -------
+    The table, which remembers the named columns.
+    """
     table = read_table(photometry) if isinstance(photometry, str | PathLike) else as_frame(photometry)
     return columns.with_names(table, column_names, ROLES, "--photometry-column")
 
@@ -172,6 +182,16 @@ def _magnitudes(table: pd.DataFrame) -> tuple[dict[str, FloatArray], dict[str, A
     return values, {"magnitude_type": kind, "extinction": extinction, "columns": names}
 
 
+def check_photometry(photometry: Photometry | None, names: Columns, sdss: bool, *, needed: bool = False) -> None:
+    """Refuse options about photometry that do not go together."""
+    if sdss and photometry is not None:
+        raise UsageError("give either --photometry TABLE or --sdss, not both.")
+    if needed and not sdss and photometry is None:
+        raise UsageError("give either --photometry TABLE or --sdss.")
+    if names and photometry is None:
+        raise UsageError("--photometry-column needs --photometry TABLE.")
+
+
 def _check_matching(match: str, radius_arcsec: float) -> None:
     require_choice("match", match, ("auto", "id", "sky"))
     require_range("the match radius in arcseconds", radius_arcsec, 0.01, MAX_RADIUS_ARCSEC)
@@ -179,7 +199,7 @@ def _check_matching(match: str, radius_arcsec: float) -> None:
 
 def match_colours(
     source: Source,
-    photometry: str | Path | pd.DataFrame | Table,
+    photometry: Photometry,
     *,
     match: str = "auto",
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
@@ -252,30 +272,48 @@ def colours_are_stale(about: Mapping[str, Any], source: Source) -> bool:
 
 def add_colours(
     source: str | Path | Source,
-    photometry: str | Path | pd.DataFrame | Table | None = None,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
+    photometry: Photometry | None = None,
+    photometry_columns: Columns = None,
+    sdss: bool = False,
     match: str = "auto",
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
-    column_names: Mapping[str, str] | None = None,
-    sdss: bool = False,
+    columns: Columns = None,
 ) -> Colours:
-    """Match a source with photometry as `match_colours` does, and write ``colours.parquet``.
+    """Give each galaxy g−r, u−r and Mr, and write ``colours.parquet``.
 
-    ``column_names`` is as for `read_photometry`. With ``sdss`` the photometry comes from SkyServer, not a table.
+    Parameters
+    ----------
+    source, workdir
+        The galaxies, as a catalogue, a folder of cutouts or anything else that `open_source` takes, and the work
+        folder.
+    photometry, photometry_columns
+        A table of SDSS u, g and r magnitudes with ids or positions, and by role any of its columns that do not have a
+        usual name, as in ``{"r": "MAG_R"}``.
+    sdss
+        Ask SDSS SkyServer for the photometry instead, by position.
+    match
+        "sky" or "id". "auto" matches on the sky if both tables have positions.
+    radius_arcsec
+        How far away a match on the sky may be.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+
+    Returns
+    -------
+    A row for every galaxy, with NaN where a value is unknown, and the conventions behind the numbers.
     """
     _check_matching(match, radius_arcsec)
-    if sdss == (photometry is not None):
-        raise FusionError("give either --photometry TABLE or --sdss.")
-    if sdss and (match == "id" or column_names):
-        raise FusionError("--sdss matches by position, so it takes neither --match id nor --photometry-column.")
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
-        table = read_photometry(query_sdss(opened, folder.cache) if photometry is None else photometry, column_names)
+    check_photometry(photometry, photometry_columns, sdss, needed=True)
+    if sdss and match == "id":
+        raise FusionError("--sdss matches by position, so it does not take --match id.")
+    with open_job(source, workdir, columns) as (folder, opened):
+        table = read_photometry(
+            query_sdss(opened, folder.cache) if photometry is None else photometry, photometry_columns
+        )
         colours = match_colours(opened, table, match=match, radius_arcsec=radius_arcsec)
-        settings: dict[str, Any] = {"match": match, "radius_arcsec": radius_arcsec}
-        if column_names:
-            settings["column_names"] = dict(column_names)
+        settings = {"match": match, "radius_arcsec": radius_arcsec, "photometry_columns": photometry_columns}
         metadata = {
             "conventions": colours.conventions,
             "settings": settings,
@@ -295,9 +333,9 @@ def rematch_colours(
 ) -> Colours:
     """Run `add_colours` with the matching that the work folder was last given, and its named columns unless given."""
     stored = Path(workdir) / layout.COLOURS_TABLE
-    settings = read_parquet(stored)[1]["settings"] if stored.exists() else {}
+    settings = read_parquet_metadata(stored)["settings"] if stored.exists() else {}
     if sdss:
         settings = {"radius_arcsec": settings.get("radius_arcsec", MATCH_RADIUS_ARCSEC)}
     if column_names:
-        settings["column_names"] = column_names
-    return add_colours(source, photometry, workdir, sdss=sdss, **settings)
+        settings["photometry_columns"] = column_names
+    return add_colours(source, workdir, photometry=photometry, sdss=sdss, **settings)

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import FloatArray
+from fusion.data.compute.cluster import Scheduler
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError
 from fusion.data.images.decoding import decoding_version
 from fusion.data.images.stretch import STRETCHES
-from fusion.data.sources.binding import bind
+from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage.layout import DEFAULT_WORKDIR, FEATURES
 from fusion.data.storage.receipts import file_digest
 from fusion.data.storage.stores import digest
-from fusion.data.storage.workdir import open_workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.store import Features
 
@@ -49,6 +49,8 @@ def extract_features(
     precision: str = "auto",
     views: int = 1,
     greyscale: bool = False,
+    columns: Columns = None,
+    scheduler: Scheduler = None,
 ) -> Extraction:
     """Embed every galaxy of a source and write ``features.zarr``.
 
@@ -69,6 +71,10 @@ def extract_features(
         Average over this many flips, quarter turns and zooms: up to 16 for "centre" and 8 for "cls".
     greyscale
         Hide colour from the backbone.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+    scheduler
+        The address of a Dask cluster to share the work out on, or a client of one.
 
     Returns
     -------
@@ -77,8 +83,7 @@ def extract_features(
     from fusion.features.embedding import Embedder
     from fusion.features.precision import best_device, resolve
 
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
+    with open_job(source, workdir, columns, scheduler) as (folder, opened):
         galaxies, model = opened.galaxies(), open_backbone(backbone)
         asked, precision = precision, resolve(precision, model.family, best_device())
         embedder = Embedder(model, model.settings_for(pooling), precision, views, greyscale, folder.cache)
@@ -120,7 +125,9 @@ def read_embeddings(file: Path, source: Source) -> tuple[FloatArray, dict[str, s
     return np.array(array, np.float32), dict.fromkeys(ids[~finite], f"{file}: its row holds NaN or infinity")
 
 
-def import_features(source: str | Path | Source, file: str | Path, workdir: str | Path = DEFAULT_WORKDIR) -> Extraction:
+def import_features(
+    source: str | Path | Source, workdir: str | Path = DEFAULT_WORKDIR, *, features: str | Path, columns: Columns = None
+) -> Extraction:
     """Write ``features.zarr`` from embeddings that were made elsewhere.
 
     Nothing records which galaxies shaped them, so the scores of a model trained on them are unverifiable.
@@ -129,18 +136,19 @@ def import_features(source: str | Path | Source, file: str | Path, workdir: str 
     ----------
     source
         A catalogue, a folder of cutouts or an HDF5 file, or what `open_source` returned.
-    file
-        A ``.npy`` array of floats, with a row for each row of the source.
     workdir
         The work folder.
+    features
+        A ``.npy`` array of floats, with a row for each row of the source.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
 
     Returns
     -------
     The stored features. A row that holds NaN or infinity is left out, and listed in ``failures``.
     """
-    file = Path(file)
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
+    file = Path(features)
+    with open_job(source, workdir, columns) as (folder, opened):
         ids, (array, failures) = opened.table.index, read_embeddings(file, opened)
         finite = ~ids.isin(list(failures))
         about = {
@@ -154,6 +162,6 @@ def import_features(source: str | Path | Source, file: str | Path, workdir: str 
             "digest": digest(file_digest(file), list(ids)),
         }
         doubt = f"the features were imported from {file.name}, and their origin is unknown"
-        features = Features(ids[finite], array[finite], Provenance(doubt=doubt), about)
-        features.write(folder / FEATURES)
-    return Extraction(features, 0, failures)
+        stored = Features(ids[finite], array[finite], Provenance(doubt=doubt), about)
+        stored.write(folder / FEATURES)
+    return Extraction(stored, 0, failures)

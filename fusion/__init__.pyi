@@ -1,6 +1,7 @@
 from . import data as data
 from . import features as features
 from . import morphometry as morphometry
+from .audit.findings import Audit as Audit
 from .data.compute.cluster import on_cluster as on_cluster
 from .data.compute.progress import show_progress as show_progress
 from .data.errors import FusionError as FusionError
@@ -15,11 +16,14 @@ from .features.training.finetune import finetune as finetune
 from .model.estimator import FusionClassifier as FusionClassifier
 from .model.estimator import feature_table as feature_table
 from .morphometry.batch import measure_morphometry as measure_morphometry
+from .morphometry.settings import MorphometrySettings as MorphometrySettings
 from .steps.ablation import ablate as ablate
 from .steps.audit import audit_leakage as audit_leakage
 from .steps.pipeline import demo as demo
 from .steps.pipeline import run as run
 from .steps.prediction import predict as predict
+from .steps.results import Ablation as Ablation
+from .steps.results import Metrics as Metrics
 from .steps.study import run_study as run_study
 from .steps.training import train as train
 from .steps.uncertainty import estimate_uncertainty as estimate_uncertainty

@@ -11,15 +11,15 @@ from typing import Any
 
 import pandas as pd
 
+from fusion.data.compute.cluster import Scheduler
 from fusion.data.compute.mapping import Task, map_galaxies
 from fusion.data.errors import FusionError
 from fusion.data.images.galaxy import Galaxy
-from fusion.data.sources.binding import bind
+from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
 from fusion.data.storage.currency import result_key
 from fusion.data.storage.stores import write_parquet
-from fusion.data.storage.workdir import open_workdir
 from fusion.morphometry.flags import Flag
 from fusion.morphometry.result import STATISTICS, Morphometry
 from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
@@ -60,12 +60,49 @@ def measure_morphometry(
     source: str | Path | Source,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
-    settings: MorphometrySettings = DEFAULTS,
+    band: str | None = None,
+    hdu: int | str | None = None,
+    invert: bool = False,
+    weight_kind: str = "auto",
+    gain: float | None = None,
+    resamples: int = 0,
+    seed: int = 0,
+    extended: bool = False,
+    join_companions: bool = False,
+    settings: MorphometrySettings | None = None,
     workers: int | None = None,
+    columns: Columns = None,
+    scheduler: Scheduler = None,
 ) -> MorphometryTable:
-    """Measure every galaxy of a source and write ``morphometry.parquet``. Only new or changed galaxies are computed."""
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
+    """Measure concentration, asymmetry, smoothness, Gini and M20, and write ``morphometry.parquet``.
+
+    Only galaxies that are new or have changed are computed.
+
+    Parameters
+    ----------
+    source, workdir
+        The galaxies, as a catalogue, a folder of cutouts or anything else that `open_source` takes, and the work
+        folder.
+    band, hdu, invert, weight_kind, gain, resamples, seed, extended, join_companions
+        See `MorphometrySettings`.
+    settings
+        The same options as one object, such as `measure_cutout` takes.
+    workers
+        How many processes to use. None is one for each core.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+    scheduler
+        The address of a Dask cluster to share the work out on, or a client of one.
+
+    Returns
+    -------
+    A row for every galaxy. A value that cannot be measured is NaN, and its flag says why.
+    """
+    given = MorphometrySettings(band, hdu, invert, weight_kind, gain, resamples, seed, extended, join_companions)
+    if settings and given != DEFAULTS:
+        raise FusionError("give the options either as keywords or in settings, not both.")
+    settings = settings or given
+    with open_job(source, workdir, columns, scheduler) as (folder, opened):
         measured = measure_galaxies(opened.galaxies(by_position=True), settings, folder.cache, workers)
         if len(measured.failures) == len(measured.table):
             first = next(iter(measured.failures.values()))

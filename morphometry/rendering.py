@@ -68,7 +68,7 @@ def signs_of(rgb: ByteArray) -> Signs:
     fine = np.diff(colours[::4], 2, axis=1).reshape(-1, 3)
     compressed = np.abs(fine[:, 0] - fine[:, 2]).sum() < MIN_UNCOMPRESSED_CHROMA * np.abs(fine.sum(axis=1)).sum() / 3
     size = COMPRESSED_BLOCK_PX if compressed else BLOCK_PX
-    blocks, around = _block_means(colours, size), _block_means(cv2.blur(grey, (15, 15)), size)
+    blocks, around = _block_means(colours, size), _block_means(np.asarray(cv2.blur(grey, (15, 15))), size)
     filled = around > level / 2
     if not filled.any():
         return Signs(level)

@@ -83,9 +83,8 @@ def command(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["fusion", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
-            main()
+            main(list(map(str, arguments)))
         fusion.show_progress(False)
         return stop.value.code, *capsys.readouterr()
 

@@ -44,7 +44,7 @@ def predict(**options):
 
 def study():
     small = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "max_epochs": 2}
-    return fusion.run_study("survey/catalogue.csv", None, "run", augmentations=["none"], fractions=[1], **small)
+    return fusion.run_study("survey/catalogue.csv", "run", augmentations=["none"], fractions=[1], **small)
 
 
 def assert_same_answers(now, then, names):

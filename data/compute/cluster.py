@@ -22,6 +22,7 @@ from fusion.data.errors import FusionError
 if TYPE_CHECKING:
     from distributed import Client
 
+type Scheduler = str | Client | None
 Preference = Literal["threads", "processes"]
 
 SECONDS_TO_CONNECT = 15.0
@@ -39,11 +40,16 @@ _whole_process = threading.Lock()
 
 
 @contextmanager
-def on_cluster(scheduler: str | Client | None) -> Iterator[None]:
-    """Within this block, send the work that can be shared to a Dask cluster.
+def on_cluster(scheduler: Scheduler) -> Iterator[None]:
+    """Within a ``with`` block, send the work that can be shared to a Dask cluster.
 
-    ``scheduler`` is its address, or a `distributed.Client`, which is left open. None changes nothing. The workers
-    need this release of galaxy-fusion, and must see the images and the work folder at the same absolute paths.
+    The workers need this release of galaxy-fusion, and must see the images and the work folder at the same absolute
+    paths.
+
+    Parameters
+    ----------
+    scheduler
+        The cluster's address, or a ``distributed.Client``, which is left open. None changes nothing.
     """
     with ExitStack() as stack:
         if scheduler is not None:

@@ -20,7 +20,13 @@ _log.addHandler(_Notes())
 
 
 def show_progress(shown: bool = True) -> None:
-    """Turn progress bars and notes on or off."""
+    """Turn progress bars and notes on stderr on or off. They are off at first.
+
+    Parameters
+    ----------
+    shown
+        Whether to show them. Notes also go to the logger "fusion".
+    """
     _console.quiet = not shown
     _log.setLevel(logging.INFO if shown else logging.NOTSET)
 

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from fusion.data.compute.cluster import Scheduler, on_cluster
 from fusion.data.errors import FusionError, GalaxyError
 from fusion.data.images.keys import fill_keys
 from fusion.data.sources.source import Source, open_source
@@ -14,10 +15,11 @@ from fusion.data.storage import layout
 from fusion.data.storage.atomic import require_replaceable
 from fusion.data.storage.migration import FORMAT_VERSION
 from fusion.data.storage.stores import read_json, write_json
-from fusion.data.storage.workdir import Workdir
+from fusion.data.storage.workdir import Workdir, open_workdir
 from fusion.data.tables.writing import check_output
 
 LANDMARKS = 16
+type Columns = Mapping[str, str] | None
 
 
 def _landmark(source: Source, name: str) -> list[str]:
@@ -88,7 +90,7 @@ def refuse_another(folder: Workdir, path: Path, opened: Source | None = None) ->
         )
 
 
-def named_columns(
+def _named_columns(
     folder: Workdir, source: str | Path, given: Mapping[str, str], *, may_have_moved: bool = False
 ) -> dict[str, str]:
     """Add to the ``given`` columns those named before, if the source is the folder's or may be as that is gone."""
@@ -100,7 +102,9 @@ def named_columns(
     return {**(read_json(folder / layout.SOURCE_RECORD)["column_names"] if ours else {}), **given}
 
 
-def open_with(folder: Workdir, source: str | Path | Source, *, may_have_moved: bool = False) -> Source:
+def open_with(
+    folder: Workdir, source: str | Path | Source, columns: Columns = None, *, may_have_moved: bool = False
+) -> Source:
     """Open a source with the columns that it names, and any others that were named for it here."""
     if not isinstance(source, str | os.PathLike | Source):
         raise FusionError(
@@ -108,13 +112,13 @@ def open_with(folder: Workdir, source: str | Path | Source, *, may_have_moved: b
             "Save it as a catalogue, and give its path."
         )
     path, given = (source.path, source.column_names) if isinstance(source, Source) else (source, {})
-    names = named_columns(folder, path, given, may_have_moved=may_have_moved)
+    names = _named_columns(folder, path, {**given, **(columns or {})}, may_have_moved=may_have_moved)
     return open_source(source, None if names == given else names)
 
 
-def bind(folder: Workdir, source: str | Path | Source) -> Source:
+def bind(folder: Workdir, source: str | Path | Source, columns: Columns = None) -> Source:
     """Open a source and remember it as the folder's."""
-    opened = open_with(folder, source, may_have_moved=True)
+    opened = open_with(folder, source, columns, may_have_moved=True)
     refuse_another(folder, opened.path, opened)
     fill_keys(opened.cutouts, folder.cache)
     record = {
@@ -127,6 +131,18 @@ def bind(folder: Workdir, source: str | Path | Source) -> Source:
     if not (folder / layout.SOURCE_RECORD).exists() or read_json(folder / layout.SOURCE_RECORD) != record:
         write_json(record, folder / layout.SOURCE_RECORD)
     return opened
+
+
+@contextmanager
+def open_job(
+    source: str | Path | Source, workdir: str | Path, columns: Columns = None, scheduler: Scheduler = None
+) -> Iterator[tuple[Workdir, Source]]:
+    """Lock a work folder, open a source as its own, and share out the block's work on any cluster."""
+    # A mistyped path is refused here, before it leaves an empty work folder.
+    if isinstance(source, str | Path) and not Path(source).exists():
+        raise FusionError(f"{source}: no such file or folder.")
+    with on_cluster(scheduler), open_workdir(workdir) as folder:
+        yield folder, bind(folder, source, columns)
 
 
 def bound_source(folder: Workdir) -> Source:

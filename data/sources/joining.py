@@ -11,8 +11,8 @@ from fusion.data.arrays import IntArray
 from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError, examples
 from fusion.data.images.decoding import image_stem
-from fusion.data.sources.binding import open_with
-from fusion.data.sources.source import COMPANIONS, InMemory, Source, in_memory, open_source
+from fusion.data.sources.binding import Columns, open_with
+from fusion.data.sources.source import COMPANIONS, ROLES, InMemory, Source, in_memory, open_source
 from fusion.data.storage.workdir import Workdir
 from fusion.data.tables import columns
 from fusion.data.tables.labels import class_order
@@ -20,7 +20,10 @@ from fusion.data.tables.reading import as_frame, read_table
 
 
 def open_described(
-    folder: Workdir, galaxies: str | Path | Source | InMemory, catalogue: str | Path | pd.DataFrame | None = None
+    folder: Workdir,
+    galaxies: str | Path | Source | InMemory,
+    catalogue: str | Path | pd.DataFrame | None = None,
+    named: Columns = None,
 ) -> Source:
     """Open galaxies on disk or in memory, with what a catalogue says of them.
 
@@ -28,22 +31,25 @@ def open_described(
     can: for arrays, and for a list of files of which the catalogue names none.
     """
     on_disk = isinstance(galaxies, str | Path | Source)
+    if named and catalogue is None and hasattr(galaxies, "columns"):
+        galaxies = columns.with_names(as_frame(galaxies), named, ROLES)
     if catalogue is None:
-        return open_with(folder, galaxies) if isinstance(galaxies, str | Path | Source) else in_memory(galaxies)
+        return open_with(folder, galaxies, named) if isinstance(galaxies, str | Path | Source) else in_memory(galaxies)
     table = read_table(catalogue) if isinstance(catalogue, str | Path) else as_frame(catalogue)
+    table = columns.with_names(table, named, ROLES)
     listed = not (on_disk or hasattr(galaxies, "columns"))
     if listed and not isinstance(galaxies, np.ndarray):
         galaxies = list(galaxies)  # type: ignore[arg-type]
-    named = any(columns.find_column(table, names) for names in (columns.FILE_NAMES, columns.ALL_ID_NAMES))
-    if listed and not (named and all(isinstance(each, str | Path) for each in galaxies)):  # type: ignore[union-attr]
+    keyed = any(columns.find_column(table, names) for names in (columns.FILE_NAMES, columns.ALL_ID_NAMES))
+    if listed and not (keyed and all(isinstance(each, str | Path) for each in galaxies)):  # type: ignore[union-attr]
         return in_memory(galaxies, table)
     source = open_described(folder, galaxies)
-    if not named:
+    if not keyed:
         raise FusionError(
             f"{source.path}: the catalogue has no 'file' or 'id' column, so its rows cannot be matched to these "
             "images. Add one."
         )
-    given = open_source(catalogue) if isinstance(catalogue, str | Path) else in_memory(table)
+    given = open_source(catalogue, named) if isinstance(catalogue, str | Path) else in_memory(table)
     rows = _matching_rows(source, given)
     lacking = source.table.index[rows < 0]
     if listed and not given.cutouts and len(lacking) == len(rows):

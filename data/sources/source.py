@@ -110,9 +110,19 @@ def _key_or_nothing(galaxy: Galaxy) -> str:
 
 
 def open_source(source: str | Path | Source, column_names: Mapping[str, str] | None = None) -> Source:
-    """Open a catalogue, a folder (a subfolder a class, or unlabelled), one image or an HDF5 file.
+    """Open a set of galaxies, without reading their pixels yet.
 
-    ``column_names`` gives the column for any of `ROLES`, as in ``{"redshift": "z"}``. "" means that there is none.
+    Parameters
+    ----------
+    source
+        A catalogue that names image files, a folder of images with a subfolder for each class, one image, or a file
+        that holds many images.
+    column_names
+        By role, the columns that do not have a usual name, as in ``{"redshift": "z"}``. "" says that there is none.
+
+    Returns
+    -------
+    The ids, labels and positions, which any function takes in the place of a path.
     """
     column_names = dict(column_names or {})
     if isinstance(source, Source):

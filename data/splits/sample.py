@@ -11,7 +11,7 @@ from fusion.data.compute.progress import note
 from fusion.data.copies.matching import duplicate_groups, find_duplicates, load_roster
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, examples
-from fusion.data.sources.binding import bind, open_with, require_free
+from fusion.data.sources.binding import Columns, open_job, open_with, require_free
 from fusion.data.sources.source import Source
 from fusion.data.splits.assignment import (
     SMALLEST_CLASS,
@@ -26,7 +26,7 @@ from fusion.data.storage import layout
 from fusion.data.storage.atomic import pending, together
 from fusion.data.storage.receipts import file_digest
 from fusion.data.storage.stores import digest, read_json, write_json
-from fusion.data.storage.workdir import Workdir, open_workdir
+from fusion.data.storage.workdir import Workdir
 from fusion.data.tables.labels import PARTS
 
 KEY_LETTERS = 16
@@ -202,20 +202,38 @@ def make_split(
     seed: int = 42,
     grouping: bool = True,
     out: str | Path | None = None,
+    columns: Columns = None,
 ) -> pd.Series:
-    """Split a source 70/15/15 and return each id's part. No images are needed.
+    """Divide the galaxies 70/15/15 into training, validation and test sets, and write ``split.csv``.
 
-    The split becomes the work folder's ``split.csv``; with ``out`` it goes to that file and the folder is left alone.
+    Parameters
+    ----------
+    source, workdir
+        The galaxies, as a catalogue, a folder of cutouts or anything else that `open_source` takes, and the work
+        folder.
+    protocol
+        "stratified" divides each class, and "permutation" the whole sample at once.
+    seed
+        The same seed gives the same split.
+    grouping
+        Keep rows that are the same galaxy in one set. Without it no image is read.
+    out
+        Write this table instead, and leave the work folder alone.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+
+    Returns
+    -------
+    "train", "val" or "test" for each id.
     """
     settings = SplitSettings(protocol, seed, grouping)
     if out is not None:
-        opened = open_with(Workdir(Path(workdir)), source)
+        opened = open_with(Workdir(Path(workdir)), source, columns)
         out = require_free(Workdir(Path(workdir)), out, opened.path)
         parts = (Sample.of(opened, None) if grouping else Sample.ungrouped(opened)).split(settings)
         write_split(parts, out)
         return parts
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
+    with open_job(source, workdir, columns) as (folder, opened):
         sample = Sample.of(opened, folder.cache) if grouping else Sample.ungrouped(opened)
         chosen = ChosenSplit(sample.split(settings), settings)
         chosen.store(folder, sample)

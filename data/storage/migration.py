@@ -31,10 +31,6 @@ def _source(path: Path, record: Content) -> Content:
     return {"column_names": {}, "landmarks": {}, "image_digest": _image_digest(path.parent), **record}
 
 
-def _split(path: Path, record: Content) -> Content:
-    return {"extended": False, "images": None, **record}
-
-
 def _features(path: Path, about: Content) -> Content:
     exact = (about["recipe"] or {}).get("precision") == "fp32"
     return {"cautions": {}, "precision_asked": "fp32" if exact else "auto", **about}
@@ -43,6 +39,12 @@ def _features(path: Path, about: Content) -> Content:
 def _morphometry(path: Path, about: Content) -> Content:
     # A companion was always measured with its galaxy. Models need that again, but no user asked for it.
     return {**about, "settings_asked": about["settings"], "settings": about["settings"] | {"join_companions": True}}
+
+
+def _colours(path: Path, about: Content) -> Content:
+    settings = dict(about["settings"])
+    settings["photometry_columns"] = settings.pop("column_names", None)
+    return {**about, "settings": settings}
 
 
 def _model(path: Path, record: Content) -> Content:
@@ -54,6 +56,10 @@ def _model(path: Path, record: Content) -> Content:
         name: _morphometry(path, about) if name == "morphometry" else about for name, about in record["inputs"].items()
     }
     return {"columns": columns, "modalities_asked": None, **record, "inputs": inputs}
+
+
+def _metrics(path: Path, record: Content) -> Content:
+    return {"shortcuts": [], "balanced_accuracy_chance": 1 / len(record["recall"]), "accuracy_chance": None, **record}
 
 
 def _weights(path: Path, arrays: Content) -> Content:
@@ -73,9 +79,11 @@ def _weights(path: Path, arrays: Content) -> Content:
 
 _MIGRATIONS: dict[str, Callable[[Path, Content], Content]] = {
     layout.SOURCE_RECORD: _source,
-    layout.SPLIT_RECORD: _split,
+    layout.SPLIT_RECORD: lambda _, record: {"extended": False, "images": None, **record},
+    layout.METRICS: _metrics,
     layout.FEATURES: _features,
     layout.MORPHOMETRY_TABLE: _morphometry,
+    layout.COLOURS_TABLE: _colours,
     "model.json": _model,
     ".safetensors": _weights,
 }

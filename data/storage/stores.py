@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -34,6 +34,22 @@ class Record(dict[str, Any]):
 
     def __missing__(self, key: str) -> Any:
         raise damaged(self.path, f"it has no entry {key!r}")
+
+
+class Result(Record):
+    """A record whose entries are its attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return self[name]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read one that `write_json` wrote."""
+        result = cls(read_json(path))
+        result.path = path
+        return result
 
 
 def check_version(path: Path, metadata: Mapping[str, Any]) -> Record:

@@ -12,7 +12,7 @@ from torch import nn
 
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_choice, require_range
-from fusion.data.sources.binding import bind
+from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.splits.assignment import calibration_share, class_codes, require_parts
 from fusion.data.splits.sample import Sample, choose_split
@@ -21,7 +21,7 @@ from fusion.data.storage.atomic import atomic_path, together
 from fusion.data.storage.currency import Step
 from fusion.data.storage.layout import BACKBONE, DEFAULT_WORKDIR
 from fusion.data.storage.stores import digest, read_json
-from fusion.data.storage.workdir import Workdir, open_workdir
+from fusion.data.storage.workdir import Workdir
 from fusion.features.backbones.backbone import RECORD, Backbone, describe_backbone, open_backbone
 from fusion.features.backbones.hub import WEIGHTS
 from fusion.features.backbones.networks.encoder import save_weights
@@ -122,6 +122,7 @@ def finetune(
     pooling: str | None = None,
     seed: int = 42,
     workers: int | None = None,
+    columns: Columns = None,
 ) -> Finetuned:
     """Train an image model on the training set, and write it to ``backbone/`` in the work folder.
 
@@ -153,14 +154,15 @@ def finetune(
         Fixes new weights, the order of the images and their augmentation.
     workers
         How many processes prepare images. It does not change the result.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
 
     Returns
     -------
     The backbone's folder and its record.
     """
     settings = FinetuneSettings(model, method, blocks, epochs, learning_rate, batch_size, pooling, seed)
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
+    with open_job(source, workdir, columns) as (folder, opened):
         opened.galaxies()
         start, encoding = _starting_point(settings, backbone)
         sample = Sample.of(opened, folder.cache)

@@ -10,7 +10,7 @@ from fusion.data.copies.matching import SAME_GALAXY_ARCSEC, directions, load_ros
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError
 from fusion.data.sources.folders import named_files
-from fusion.data.sources.source import FILE_NAMES, Source, open_source, source_from_table
+from fusion.data.sources.source import FILE_NAMES, Source, source_from_table
 from fusion.data.splits.files import read_split
 from fusion.data.splits.sample import Sample
 from fusion.data.storage import layout
@@ -80,8 +80,8 @@ def workdir_case(folder: Workdir) -> Case:
 def splits_case(
     finetune_split: Path | None,
     fusion_split: Path | None,
-    source: str | Path | None,
-    finetune_source: str | Path | None,
+    source: Source | None,
+    finetune_source: Source | None,
     cache: Path,
 ) -> Case:
     """Gather two splits. With a source of its own and no split, a side is all train or all test."""
@@ -92,8 +92,7 @@ def splits_case(
     if finetune_source and not source:
         raise FusionError("--finetune-source needs --source, which holds the galaxies of the fusion split.")
     if source:
-        opened = open_source(source)
-        other = open_source(finetune_source) if finetune_source else opened
+        opened, other = source, finetune_source or source
     else:
         opened, other = _sources_of_splits([path for path in (fusion_split, finetune_split) if path])
     sample = Sample.of(opened, cache)

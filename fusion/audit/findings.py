@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-EXIT_CODES = {"clean": 0, "leak": 3, "unverifiable": 4}
+from fusion.data.storage.stores import Result
+
 PAIR_KINDS = {
     "same_pixels": "pairs with the same pixels",
     "same_position": "pairs at one position",
@@ -14,8 +15,7 @@ PAIR_KINDS = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Result):
     """A pair or group of ``ids``. ``severity`` is "leak", or "warning" for what leaves the verdict clean.
 
     If ``first_is_recorded``, the first id is the one a backbone or another source knows the galaxy by.
@@ -25,16 +25,30 @@ class Finding:
     severity: str
     ids: tuple[str, ...]
     detail: str
-    first_is_recorded: bool = False
+    first_is_recorded: bool
+
+    def __init__(self, kind: str, severity: str, ids: Iterable[str], detail: str, first_is_recorded: bool = False):
+        super().__init__(
+            kind=kind, severity=severity, ids=tuple(ids), detail=detail, first_is_recorded=first_is_recorded
+        )
 
 
-@dataclass(frozen=True)
-class Audit:
-    """The contents of ``audit.json``.
+class Audit(Result):
+    """What an audit found, as in ``audit.json``.
 
-    ``verdict`` is "clean", "leak" or "unverifiable", for the reason in ``doubt``. The two ``test_seen_in`` counts
-    are by id within one source, and by position or pixels across sources. ``overlap`` counts the ids shared by each
-    part of the fine-tuning split with each part of the fusion split.
+    Attributes
+    ----------
+    verdict, doubt
+        "clean", "leak" or "unverifiable", and the reason for the last.
+    findings
+        Every leak and warning, each with its ``kind``, ``severity``, ``ids`` and ``detail``.
+    test_seen_in_training, test_seen_in_validation, test_seen_through_twins
+        How many of the ``test_galaxies`` shaped the model: by id within one source, by position or pixels across
+        sources, or only through a duplicate row.
+    overlap
+        How many ids each set of the fine-tuning split shares with each set of the fusion split.
+    leak_free_split
+        After a leak, the file of the nearest split that has none.
     """
 
     subject: str
@@ -50,6 +64,13 @@ class Audit:
     leak_free_split: str | None
     failures: dict[str, str]
     findings: list[Finding]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read ``audit.json``."""
+        audit = super().read(path)
+        audit["findings"] = [Finding(**each) for each in audit["findings"]]
+        return audit
 
     def counts(self) -> Counter[tuple[str, str]]:
         """Count the findings by severity and kind."""

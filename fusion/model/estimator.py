@@ -89,9 +89,18 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
 
 
 def feature_table(workdir: str | Path = DEFAULT_WORKDIR) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
-    """Return a work folder's inputs, labels and same-galaxy groups by id, for use with scikit-learn.
+    """Return a work folder's inputs as one table, for use with scikit-learn.
 
     Galaxies that shaped the backbone are left out, as any score on them would leak.
+
+    Parameters
+    ----------
+    workdir
+        The work folder.
+
+    Returns
+    -------
+    The inputs, the labels, and a group number that rows of one galaxy share, each indexed by id.
     """
     with open_workdir(workdir, create=False) as folder:
         job = Job.for_training(folder, None)

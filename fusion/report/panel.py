@@ -15,11 +15,10 @@ from scipy import ndimage
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import FusionError, GalaxyError, examples
-from fusion.data.sources.binding import bind
+from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path
-from fusion.data.storage.workdir import open_workdir
 from fusion.morphometry.apertures import Ellipse
 from fusion.morphometry.cutouts import cutout_scene, load, naming, pixel_kind
 from fusion.morphometry.engine import Analysis, analyse
@@ -40,11 +39,11 @@ def write_panels(
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     settings: MorphometrySettings = DEFAULTS,
+    columns: Columns = None,
 ) -> list[Path]:
     """Draw ``panels/ID.png`` in the work folder for each id, and return the paths."""
     paths = []
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
+    with open_job(source, workdir, columns) as (folder, opened):
         galaxies = {galaxy.id: galaxy for galaxy in opened.galaxies(by_position=True)}
         if unknown := [name for name in ids if name not in galaxies]:
             raise FusionError(

@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from fusion.audit.shortcuts import CLUES
-from fusion.data.splits.scores import chance_scores
 from fusion.data.storage import layout
 from fusion.data.storage.stores import read_json
 from fusion.model.job import Job
@@ -30,9 +29,6 @@ def write_result_sections(
 ) -> None:
     """Write the sections that follow from the held-out galaxies' uncertainties."""
     metrics = read_json(job.folder.require(layout.METRICS, "train"))
-    # Metrics stored by 0.3 and before lack the chance levels and the shortcuts.
-    if "shortcuts" not in metrics:
-        metrics |= {**chance_scores(pd.factorize(table["label"])[0]), "shortcuts": job.shortcuts}
     sections = {
         "scores": ("Scores", _scores(job, metrics, table, summary)),
         "uncertainty": ("Uncertainty", _uncertainty(table, summary)),

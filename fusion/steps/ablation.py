@@ -17,7 +17,7 @@ from fusion.data.errors import FusionError, examples, require_range
 from fusion.data.splits.scores import balanced_accuracy, balanced_interval, bootstrap, chance_scores
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import together
-from fusion.data.storage.stores import read_json, write_json
+from fusion.data.storage.stores import write_json
 from fusion.data.storage.workdir import open_workdir
 from fusion.features.backbones.backbone import find_backbone
 from fusion.features.embedding import Embedder
@@ -28,6 +28,7 @@ from fusion.model.parallel import run_each
 from fusion.model.rows import Picked, Rows, withheld
 from fusion.model.sampling import mean_probabilities
 from fusion.report.ablation import write_ablation_section
+from fusion.steps.results import Ablation
 
 PROBE, MASKS, WITHHELD, COLOUR_BLIND = "linear probe", "masks only", "all, colours withheld", "colour-blind"
 # Where u−r divides the red sequence from the blue cloud at low redshift.
@@ -47,12 +48,33 @@ def ablate(
     spirals: Iterable[str] | None = None,
     ellipticals: Iterable[str] | None = None,
     allow_leakage: bool = False,
-) -> dict[str, Any]:
-    """Compare inputs over ``seeds`` repeats of ``cv`` folds; write ``ablation.json`` and a section of the report.
+) -> Ablation:
+    """Find out whether fusion helped, and write ``ablation.json`` and a section of the report.
 
-    There are 5 folds by default. With ``split``, or a backbone fine-tuned on this source, each repeat uses the test
-    part instead. ``colour_blind`` adds a model on greyscale features without colours, which costs one extraction.
-    ``spirals`` and ``ellipticals`` name classes, if their names do not tell.
+    Parameters
+    ----------
+    workdir
+        The work folder.
+    seeds
+        How many times to repeat the comparison.
+    cv, split
+        The number of folds, or a split whose test set is used instead. By default there are 5 folds, unless the
+        backbone was fine-tuned on these galaxies.
+    colour_blind
+        Add a model that has greyscale embeddings and no colours. It costs one extraction.
+    spirals, ellipticals
+        The classes of each kind, if their names do not tell.
+    allow_leakage
+        Give a score even if held-out galaxies shaped the backbone, and mark every output as leaking.
+
+    Returns
+    -------
+    The scores of every combination of inputs, and their paired differences.
+
+    Raises
+    ------
+    LeakageError
+        If a held-out galaxy shaped the backbone, or the split separates two rows of one galaxy.
     """
     require_range("seeds", seeds, 1, 100)
     with open_workdir(workdir, create=False) as folder:
@@ -97,7 +119,7 @@ def ablate(
         with together():
             write_json(result, folder / layout.ABLATION)
             write_ablation_section(folder, result)
-        return read_json(folder / layout.ABLATION)
+        return Ablation.read(folder / layout.ABLATION)
 
 
 def _families(classes: Sequence[str], named: Mapping[str, Iterable[str] | None]) -> dict[str, list[int]]:

@@ -1,25 +1,28 @@
 """The whole job in one call, on a user's galaxies or on simulated ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import fusion
+from fusion.audit.findings import Audit
+from fusion.data.compute.cluster import Scheduler
 from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError
-from fusion.data.photometry import colours_are_stale, rematch_colours
-from fusion.data.sources.binding import bind, refuse_another
+from fusion.data.photometry import check_photometry, colours_are_stale, rematch_colours
+from fusion.data.sources.binding import Columns, open_job, refuse_another
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.currency import Step, signature
 from fusion.data.storage.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
 from fusion.data.storage.receipts import State, file_digest, files_in, hashes, state
-from fusion.data.storage.stores import read_json, read_parquet_metadata
+from fusion.data.storage.stores import read_parquet_metadata
 from fusion.data.storage.workdir import Workdir, open_workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.steps import remembered
+from fusion.steps.results import Metrics
 
 DEMO_GALAXIES = 400
 # Near galaxies with true labels are told apart without fail, which would leave the report no doubt or error to show.
@@ -35,12 +38,24 @@ CONCLUDED = (
 
 @dataclass(frozen=True)
 class Run:
-    """What each step that ran returned, by command name; the steps ``skipped``; and the job's stored results."""
+    """What `run` and `demo` return.
+
+    Attributes
+    ----------
+    results
+        What each step that ran returned, by the name of its command.
+    skipped
+        The steps that had nothing to do.
+    metrics, audit
+        The model's scores and the audit's verdict.
+    report
+        The page to open.
+    """
 
     results: dict[str, Any]
     skipped: list[str]
-    metrics: dict[str, Any]
-    audit: dict[str, Any]
+    metrics: Metrics
+    audit: Audit
     report: Path
 
 
@@ -68,7 +83,7 @@ def run(
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     photometry: str | Path | None = None,
-    photometry_columns: Mapping[str, str] | None = None,
+    photometry_columns: Columns = None,
     sdss: bool = False,
     backbone: str | Path | None = None,
     pooling: str | None = None,
@@ -76,18 +91,43 @@ def run(
     views: int | None = None,
     cv: int | None = None,
     seed: int | None = None,
+    columns: Columns = None,
+    scheduler: Scheduler = None,
 ) -> Run:
-    """Extract features, measure morphometry, add colours, train, audit and estimate uncertainty.
+    """Run the whole job: embeddings, morphometry, colours, training, the audit and the report.
 
-    A step whose inputs and settings are unchanged is skipped. Every step keeps the settings that it was last given
-    in this folder, unless others are given here; ``cv=0`` goes back to a test set.
-    ``photometry_columns`` names the table's columns by role; ``sdss`` asks SkyServer.
+    A step whose inputs and settings are unchanged is skipped. An option that is None stays as the work folder was last
+    given it, by this function or by a single step.
+
+    Parameters
+    ----------
+    source, workdir
+        The galaxies, as a catalogue, a folder of cutouts or anything else that `open_source` takes, and the work
+        folder.
+    photometry, photometry_columns
+        A table of SDSS u, g and r magnitudes with ids or positions, and by role any of its columns that do not have a
+        usual name, as in ``{"r": "MAG_R"}``.
+    sdss
+        Ask SDSS SkyServer for the photometry instead, by position.
+    backbone, pooling, precision, views
+        As for `extract_features`.
+    cv, seed
+        As for `train`. ``cv=0`` goes back to a test set.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+    scheduler
+        The address of a Dask cluster to share the work out on, or a client of one.
+
+    Returns
+    -------
+    The scores, the verdict and the path of the report.
     """
     from fusion.data.splits.assignment import SMALLEST_CLASS, class_codes, require_class_sizes
     from fusion.morphometry.settings import MorphometrySettings
 
-    with open_workdir(workdir) as folder:
-        opened, step = bind(folder, source), _Steps(folder)
+    check_photometry(photometry, photometry_columns, sdss)
+    with open_job(source, workdir, columns, scheduler) as (folder, opened):
+        step = _Steps(folder)
         folder.require_writable(FEATURES, MORPHOMETRY, layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)
         embedding = remembered.embedding(folder, backbone=backbone, pooling=pooling, precision=precision, views=views)
         training = remembered.training(folder, cv=cv, seed=seed)
@@ -138,22 +178,36 @@ def run(
             lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
         )
         joined = images, catalogue, signature(folder.path, [FEATURES, MORPHOMETRY, COLOURS])
-        outputs = (layout.SPLIT, *TRAINED)
+        outputs = [layout.SPLIT, *TRAINED]
         step("train", (joined, asdict(training)), outputs, lambda: fusion.train(workdir, **asdict(training)))
         trained = joined, signature(folder.path, outputs)
         step("audit-leakage", trained, AUDITED, lambda: fusion.audit_leakage(workdir))
-        outputs = (*CONCLUDED, folder.free_name(layout.LABEL_NEXT))
+        outputs = [*CONCLUDED, folder.free_name(layout.LABEL_NEXT)]
         # Other commands add to the report, so it need only be whole.
         lost = state(folder / layout.REPORT) is not State.INTACT
         step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir), forced=lost)
-        metrics, audit = read_json(folder / layout.METRICS), read_json(folder / layout.AUDIT)
+        metrics, audit = Metrics.read(folder / layout.METRICS), Audit.read(folder / layout.AUDIT)
     return Run(step.results, step.skipped, metrics, audit, folder / layout.REPORT)
 
 
 def demo(
     workdir: str | Path = DEFAULT_WORKDIR, *, galaxies: int = DEMO_GALAXIES, backbone: str | Path = DEFAULT_BACKBONE
 ) -> Run:
-    """Simulate a small survey inside the work folder, and run the whole job on it."""
+    """Simulate a small survey inside the work folder, and run the whole job on it.
+
+    Parameters
+    ----------
+    workdir
+        The work folder.
+    galaxies
+        How many to simulate.
+    backbone
+        As for `extract_features`.
+
+    Returns
+    -------
+    What `run` returns. Its scores say nothing about real galaxies.
+    """
     from fusion.data.sources.simulate import simulate_survey
 
     with open_workdir(workdir) as folder:

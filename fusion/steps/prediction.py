@@ -9,12 +9,21 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import BoolArray, IntArray
+from fusion.data.compute.cluster import Scheduler, on_cluster
 from fusion.data.copies.matching import load_roster
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_range
 from fusion.data.fingerprint import digest
-from fusion.data.photometry import COLOURS, MATCH_RADIUS_ARCSEC, match_colours
-from fusion.data.sources.binding import require_free
+from fusion.data.photometry import (
+    COLOURS,
+    MATCH_RADIUS_ARCSEC,
+    Photometry,
+    check_photometry,
+    match_colours,
+    read_photometry,
+)
+from fusion.data.sdss import query_sdss
+from fusion.data.sources.binding import Columns, require_free
 from fusion.data.sources.joining import open_described
 from fusion.data.sources.source import InMemory, Source
 from fusion.data.storage import layout
@@ -58,7 +67,9 @@ def predict(
     *,
     out: str | Path | None = None,
     model: str | Path | None = None,
-    photometry: str | Path | pd.DataFrame | None = None,
+    photometry: Photometry | None = None,
+    photometry_columns: Columns = None,
+    sdss: bool = False,
     catalogue: str | Path | pd.DataFrame | None = None,
     features: str | Path | None = None,
     backbone: str | Path | None = None,
@@ -67,37 +78,78 @@ def predict(
     by_class: bool = False,
     frequencies: Frequencies = None,
     seed: int = 0,
+    columns: Columns = None,
+    scheduler: Scheduler = None,
 ) -> pd.DataFrame:
-    """Return a catalogue with a row for every galaxy, and write it to ``out`` in the format its extension names.
+    """Classify new galaxies with a saved model.
 
-    ``source`` may also be a table with a ``file`` column, a list of files, or images in memory. Ids, labels, positions
-    and redshifts can be given in ``catalogue``, whose rows are matched to files by name or id, and to arrays by order.
-    If the galaxies as a whole are unlike the training set, the column ``unlike_batch`` is true, and
-    ``attrs["batch_warning"]`` says how. ``model`` is the work folder's by default. ``frequencies`` corrects
-    the probabilities to a survey's class counts or shares, by name, or to "equal". ``features`` is a ``.npy`` file
-    for a model trained on imported ones, and ``backbone`` a folder with the model's pretrained weights.
+    Parameters
+    ----------
+    source
+        Anything that `open_source` takes, a table with a ``file`` column, a list of files, or images in memory.
+    workdir
+        The work folder, for its model and its cache. It may be read-only.
+    out
+        Also write the catalogue to this file, in the format that its extension names.
+    model
+        The folder of a model, if it is not the work folder's.
+    photometry, photometry_columns
+        A table of SDSS u, g and r magnitudes with ids or positions, and by role any of its columns that do not have a
+        usual name, as in ``{"r": "MAG_R"}``.
+    sdss
+        Ask SDSS SkyServer for the photometry instead, by position.
+    catalogue
+        Ids, labels, positions and redshifts. Its rows are matched to files by name or id, and to arrays by order.
+    features
+        A ``.npy`` file of embeddings, for a model that was trained on imported ones.
+    backbone
+        A folder with the model's pretrained weights, for a machine that cannot download them.
+    passes
+        How many passes of Monte Carlo dropout to average.
+    coverage, by_class
+        How often a prediction set must hold the true class, and whether that must be so within every class.
+    frequencies
+        Your survey's counts or shares by class, or "equal", to correct the probabilities and sets to.
+    seed
+        Fixes the dropout masks.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+    scheduler
+        The address of a Dask cluster to share the work out on, or a client of one.
+
+    Returns
+    -------
+    A row for every galaxy. If the galaxies as a whole are unlike the training set, the column ``unlike_batch`` is true
+    and ``attrs["batch_warning"]`` says how.
     """
     require_range("coverage", coverage, *COVERAGE_RANGE)
     require_range("passes", passes, *PASSES_RANGE)
+    check_photometry(photometry, photometry_columns, sdss)
     folder = Workdir(Path(workdir))
     saved, classifier, provenance = _read_model(folder / layout.MODEL if model is None else Path(model))
     about, classes = saved.record["inputs"], saved.classes
-    opened = open_described(folder, source, catalogue)
+    opened = open_described(folder, source, catalogue, columns)
     if out is not None:
         out = require_free(folder, out, opened.path, photometry, catalogue)
     shares, cache = class_frequencies(frequencies, classes), folder.cache_if_made
 
     ids = opened.table.index
+    if sdss or photometry is not None:
+        photometry = read_photometry(
+            query_sdss(opened, cache) if photometry is None else photometry, photometry_columns
+        )
     tables = {"colours": _colours(opened, photometry, about.get("colours"))}
-    tables["morphometry"] = _morphometry(opened, about.get("morphometry"), cache)
-    roster = load_roster(opened, cache)
+    with on_cluster(scheduler):
+        tables["morphometry"] = _morphometry(opened, about.get("morphometry"), cache)
+        roster = load_roster(opened, cache)
     # Before the embeddings are loaded, as the search for copies needs as much memory as they do.
     in_training = ids.isin(provenance.recognise(roster, opened.path, cache).index)
     failures, framing = roster["failure"].copy(), pd.Series("", ids, dtype=str)
     values = {name: table_inputs(tables[name], saved.columns[name], ids) for name in tables if name in about}
     inputs = {name: Picked.of(each) for name, each in values.items()}
     if "image" in about:
-        inputs["image"], lost, cautions = _embeddings(opened, saved, features, backbone, cache)
+        with on_cluster(scheduler):
+            inputs["image"], lost, cautions = _embeddings(opened, saved, features, backbone, cache)
         failures.update(pd.Series(lost, dtype=str))
         framing.update(pd.Series(cautions, dtype=str))
     else:
@@ -167,14 +219,12 @@ def _read_model(folder: Path) -> tuple[SavedModel, Classifier, Provenance]:
                 return read
 
 
-def _colours(
-    source: Source, photometry: str | Path | pd.DataFrame | None, trained: Mapping[str, Any] | None
-) -> pd.DataFrame:
+def _colours(source: Source, photometry: pd.DataFrame | None, trained: Mapping[str, Any] | None) -> pd.DataFrame:
     if photometry is None:
         return pd.DataFrame(np.nan, source.table.index, list(COLOURS))
     theirs = trained["conventions"] if trained else {}
     colours = match_colours(source, photometry, radius_arcsec=theirs.get("match_radius_arcsec") or MATCH_RADIUS_ARCSEC)
-    where = "the photometry" if isinstance(photometry, pd.DataFrame) else photometry
+    where = photometry.attrs.get("path", "the photometry")
     for name in CONVENTIONS:
         if trained and colours.conventions[name] != theirs[name]:
             raise FusionError(

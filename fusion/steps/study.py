@@ -12,12 +12,12 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from fusion.data.compute.cluster import clustered, run_all
+from fusion.data.compute.cluster import Scheduler, clustered, run_all
 from fusion.data.compute.progress import note
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_range
 from fusion.data.images.decoding import read_rgb
-from fusion.data.sources.binding import bind
+from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.splits.files import write_split
 from fusion.data.splits.sample import Sample
@@ -25,7 +25,7 @@ from fusion.data.storage.atomic import atomic_path, move_away, together
 from fusion.data.storage.layout import DEFAULT_WORKDIR, EARLIER, FIGURES, REPORT, SPLIT, STUDY
 from fusion.data.storage.migration import FORMAT_VERSION
 from fusion.data.storage.stores import digest, read_json, write_json
-from fusion.data.storage.workdir import Workdir, open_workdir
+from fusion.data.storage.workdir import Workdir
 from fusion.data.surveys.votes import Votes, read_votes
 from fusion.features.backbones.backbone import Backbone, open_backbone
 from fusion.features.framing.grey import grey_square
@@ -58,9 +58,9 @@ class Study:
 
 def run_study(
     source: str | Path | Source,
-    votes: str | Path | pd.DataFrame | None = None,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
+    votes: str | Path | pd.DataFrame | None = None,
     schema: str | Path | None = None,
     classifiers: int | None = None,
     augmentations: Sequence[str] | None = None,
@@ -72,23 +72,67 @@ def run_study(
     split: str | Path | None = None,
     jobs: int = 1,
     dry_run: bool = False,
-    **options: Any,
+    architecture: str = StudySettings.architecture,
+    image_size: int = StudySettings.image_size,
+    field: float = StudySettings.field,
+    zoom: tuple[float, float] = StudySettings.zoom,
+    batch_size: int = StudySettings.batch_size,
+    learning_rate: float = StudySettings.learning_rate,
+    patience: int = StudySettings.patience,
+    split_seed: int = StudySettings.split_seed,
+    columns: Columns = None,
+    scheduler: Scheduler = None,
 ) -> Study:
-    """Train a model for each augmentation, fraction of the training set and seed; score them, and write a report.
+    """Find which augmentations are worth the time, and whether more labels would help.
 
-    ``options`` are the fields of `StudySettings`. Without ``votes`` the source's labels are one question.
-    ``backbone`` names timm weights to start from. Test galaxies need ``min_votes`` classifiers: 34, or 1 for labels.
-    ``jobs`` cells train at once. An interrupted or enlarged grid trains only what it lacks.
+    One network, called a cell, is trained for each augmentation, share of the training set and seed. A grid that was
+    interrupted or enlarged trains only what it lacks. The results and their report go to ``study/``.
+
+    Parameters
+    ----------
+    source, workdir
+        The galaxies, as a catalogue, a folder of cutouts or anything else that `open_source` takes, and the work
+        folder.
+    votes, schema, classifiers
+        A table of volunteers' votes, its decision tree, and the usual number of volunteers if it has only fractions.
+        Without a table, the source's labels are one question.
+    augmentations, fractions, seeds
+        The grid. None takes the published one.
+    max_epochs, patience
+        A cell stops after this many epochs, or after this many without a gain.
+    min_votes
+        Score only galaxies with this many volunteers. None is 34, or 1 for labels.
+    backbone, architecture
+        timm weights to start from, or else the timm model to train from scratch.
+    split, split_seed
+        A file with the split, or else the seed of a random 80/20 one.
+    jobs
+        How many cells train at once.
+    dry_run
+        Only estimate how long the grid would take.
+    image_size, field, zoom
+        The side of the network's input in pixels, the share of a cutout that it spans, and the range of the random
+        zoom.
+    batch_size, learning_rate
+        Images in a step, and AdamW's constant rate.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+    scheduler
+        The address of a Dask cluster to share the work out on, or a client of one.
+
+    Returns
+    -------
+    The scores of every cell or, for a dry run, their cost.
     """
-    settings, grid = StudySettings(**options), Grid.of(augmentations, fractions, seeds)
+    settings = StudySettings(architecture, image_size, field, zoom, batch_size, learning_rate, patience, split_seed)
+    grid = Grid.of(augmentations, fractions, seeds)
     require_range("max epochs", max_epochs, 1, 100_000)
     require_range("jobs", jobs, 1, 256)
     start = None if backbone is None else open_backbone(backbone)
     config = network_config(settings, start)
     # Refused here, a network that cannot be built costs no reading of images.
     build_network(config, grey_settings(settings), 1, start)
-    with open_workdir(workdir) as folder:
-        opened = bind(folder, source)
+    with open_job(source, workdir, columns, scheduler) as (folder, opened):
         opened.galaxies()
         given = read_votes(opened, votes, schema, classifiers)
         sample = Sample.of(opened, folder.cache)

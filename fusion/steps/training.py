@@ -27,6 +27,7 @@ from fusion.model.parallel import run_each
 from fusion.model.rows import Rows
 from fusion.model.sampling import sample_logits
 from fusion.model.saved import SavedModel
+from fusion.steps.results import Metrics
 
 TRAINED = (layout.MODEL, layout.METRICS)
 # The looks of so many galaxies fix the limits of what is usual.
@@ -43,12 +44,36 @@ def train(
     modalities: Iterable[str] | None = None,
     seed: int = 42,
     allow_leakage: bool = False,
-) -> dict[str, Any]:
-    """Write ``model/`` and ``metrics.json``, and return the metrics. An earlier model is kept under ``earlier/``.
+) -> Metrics:
+    """Train and calibrate the fusion net, and write ``model/`` and ``metrics.json``.
 
-    The split is the file ``split``, or else the work folder's own, made by ``protocol`` if need be. With ``cv``,
-    every galaxy is scored out of fold and the saved model trains on all. ``modalities`` defaults to the image and
-    any tables present; greyscale features leave colours out. Raises `LeakageError` unless ``allow_leakage``.
+    An earlier model is kept under ``earlier/``. If nothing has changed, nothing is trained.
+
+    Parameters
+    ----------
+    workdir
+        The work folder.
+    protocol
+        "stratified" or "permutation". None keeps the work folder's split, or makes a stratified one.
+    split
+        A file that puts each galaxy in the training, validation or test set.
+    cv
+        Score every galaxy out of this many folds, and train the saved model on all of them.
+    modalities
+        What the net reads. None is the image and every table that is there, but no colours beside greyscale features.
+    seed
+        The same seed gives the same model on the same machine.
+    allow_leakage
+        Give a score even if held-out galaxies shaped the backbone, and mark every output as leaking.
+
+    Returns
+    -------
+    The scores on held-out galaxies.
+
+    Raises
+    ------
+    LeakageError
+        If a held-out galaxy shaped the backbone, or the split separates two rows of one galaxy.
     """
     cv = cv or None
     with open_workdir(workdir, create=False) as folder:
@@ -74,7 +99,7 @@ def train(
                 step.finish()
             if held_out.split is not None:
                 held_out.split.store(folder, job.sample)
-        return read_json(metrics)
+        return Metrics.read(metrics)
 
 
 def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, classes: int, seed: int) -> Fit:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from fusion.data.errors import require_range
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path, together
 from fusion.data.storage.migration import FORMAT_VERSION
-from fusion.data.storage.stores import write_json, write_parquet
+from fusion.data.storage.stores import read_json, write_json, write_parquet
 from fusion.data.storage.workdir import open_workdir
 from fusion.data.tables.writing import write_table
 from fusion.model.classifier import Classifier
@@ -22,6 +21,7 @@ from fusion.model.rows import Rows
 from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.report.results import write_result_sections
+from fusion.steps.results import UncertaintySummary
 from fusion.uncertainty.labelling import label_next, likely_label_errors
 from fusion.uncertainty.measures import Assessor
 from fusion.uncertainty.quality import Outcomes
@@ -31,13 +31,22 @@ COVARIATES = {"magnitude": ("colours", "mag_r"), "size": ("morphometry", "rpetro
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """A ``table`` with a row a held-out galaxy, the ``summary`` of scores, and the ``passes`` behind them.
+    """What `estimate_uncertainty` returns.
 
-    ``label_next`` ranks the galaxies whose labels would teach most.
+    Attributes
+    ----------
+    table
+        A row for each held-out galaxy.
+    summary
+        How well the probabilities and sets hold.
+    passes
+        The probabilities of every dropout pass.
+    label_next
+        The galaxies whose labels would teach the model most, best first.
     """
 
     table: pd.DataFrame
-    summary: dict[str, Any]
+    summary: UncertaintySummary
     passes: xr.Dataset
     label_next: pd.DataFrame
 
@@ -50,10 +59,26 @@ def estimate_uncertainty(
     by_class: bool = False,
     seed: int = 0,
 ) -> Uncertainty:
-    """Write ``uncertainty.parquet``, ``uncertainty.json``, ``uncertainty.zarr``, ``label-next.csv`` and the report.
+    """Give the held-out galaxies probabilities and prediction sets, and write the report.
 
-    The galaxies are the test set, or after cross-validation all of them, each from the model that held it out.
-    Sets hold the true class with probability ``coverage``, over all galaxies or ``by_class`` within each.
+    The galaxies are the test set or, after cross-validation, all of them, each from the model that held it out. The
+    files are ``uncertainty.parquet``, ``uncertainty.json``, ``uncertainty.zarr``, ``label-next.csv`` and
+    ``report.html``.
+
+    Parameters
+    ----------
+    workdir
+        The work folder.
+    passes
+        How many passes of Monte Carlo dropout to average.
+    coverage, by_class
+        How often a prediction set must hold the true class, and whether that must be so within every class.
+    seed
+        Fixes the dropout masks.
+
+    Returns
+    -------
+    The table, its scores, every pass, and the galaxies to label next.
     """
     require_range("passes", passes, *PASSES_RANGE)
     with open_workdir(workdir, create=False) as folder, together():
@@ -89,6 +114,7 @@ def estimate_uncertainty(
             **settings,
             **outcomes.summary(np.arange(len(rows)), ranking=True),
             "calibration": model.record["calibration"],
+            "shortcuts": read_json(folder.require(layout.METRICS, "train"))["shortcuts"],
             "label_next": folder.free_name(layout.LABEL_NEXT),
             "unlike_training": int(table["unlike_training"].sum()),
             "risk_against_coverage": outcomes.risk_against_coverage(),
@@ -120,7 +146,7 @@ def estimate_uncertainty(
         if summary["label_next"] != layout.LABEL_NEXT:
             note(f"{folder / layout.LABEL_NEXT} is left as you have it. The new ranking is in {summary['label_next']}.")
         write_result_sections(job, model, table, ranked, summary)
-    return Uncertainty(table, summary, dataset, ranked)
+    return Uncertainty(table, UncertaintySummary(summary), dataset, ranked)
 
 
 def _modalities(rows: Rows) -> list[str]:

@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
+from fusion.data.compute.cluster import Scheduler, on_cluster
 from fusion.data.copies.matching import load_roster
 from fusion.data.errors import FusionError, require_range
-from fusion.data.sources.binding import require_free
+from fusion.data.sources.binding import Columns, require_free
 from fusion.data.sources.joining import open_described
 from fusion.data.sources.source import InMemory, Source
 from fusion.data.storage.layout import DEFAULT_WORKDIR, STUDY
@@ -45,16 +46,36 @@ def predict_votes(
     cell: str | Path | None = None,
     out: str | Path | None = None,
     passes: int = PASSES,
+    columns: Columns = None,
+    scheduler: Scheduler = None,
 ) -> pd.DataFrame:
-    """Return each galaxy's expected vote fractions, and write them to ``out`` in the format its extension names.
+    """Predict volunteers' vote fractions with one of a study's networks.
 
-    Each answer has a ``_fraction`` of those asked and its ``_error``. Each question has the share ``_asked``, and
-    means little where that is small.
+    Parameters
+    ----------
+    source, workdir
+        The galaxies, as a catalogue, a folder of cutouts or anything else that `open_source` takes, and the work
+        folder.
+    cell
+        The name or folder of a trained network. None is the one with the least validation loss.
+    out
+        Also write the table to this file, in the format that its extension names.
+    passes
+        How many dropout passes to average.
+    columns
+        By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
+    scheduler
+        The address of a Dask cluster to share the work out on, or a client of one.
+
+    Returns
+    -------
+    A row for every galaxy. Each answer has a ``_fraction`` of those who are asked, and its ``_error``. Each question
+    has the share who are ``_asked``, and means little where that is small.
     """
     require_range("passes", passes, 1, 1000)
     folder = Workdir(Path(workdir))
     trained = open_backbone(find_cell(folder, cell))
-    opened = open_described(folder, source)
+    opened = open_described(folder, source, None, columns)
     if out is not None:
         out = require_free(folder, out, opened.path)
     record = read_json(trained.folder / RECORD)
@@ -64,7 +85,9 @@ def predict_votes(
         head = VoteHead(state["weight"].shape[1], len(schema.columns))
         head.load_state_dict(state)
     cache = folder.cache_if_made
-    done = Embedder(trained, trained.settings_for(None), "fp32", 1, False, cache)(opened.galaxies(), opened.path)
+    with on_cluster(scheduler):
+        roster = load_roster(opened, cache)
+        done = Embedder(trained, trained.settings_for(None), "fp32", 1, False, cache)(opened.galaxies(), opened.path)
     blocks = torch.from_numpy(done.embeddings).split(max(1, 2**16 // passes))
     fractions, errors = np.concatenate([vote_fractions(head.sample(rows, passes), schema) for rows in blocks], axis=1)
     found = {}
@@ -72,7 +95,7 @@ def predict_votes(
         found[f"{question.name}_asked"] = asked
         for name, fraction, error in zip(question.columns, fractions[:, span].T, errors[:, span].T, strict=True):
             found |= {f"{name}_fraction": fraction, f"{name}_error": error}
-    ids, roster = opened.table.index, load_roster(opened, cache)
+    ids = opened.table.index
     marks = leakage_marks(record, trained.provenance.doubt_about(roster, opened.path))
     table = pd.concat([opened.table[["ra", "dec"]], pd.DataFrame(found, done.ids).reindex(ids)], axis=1)
     table = table.assign(

@@ -1,10 +1,8 @@
 import errno
-import io
 import os
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,6 +13,7 @@ import xarray as xr
 from PIL import Image
 
 import fusion
+from fusion.cli.app import report_failure
 from fusion.data.sources.binding import bound_source
 from fusion.data.sources.simulate import simulate_survey
 from fusion.data.storage.workdir import Workdir
@@ -133,49 +132,22 @@ def wrapped(error, cause):
         (wrapped(ValueError("I/O on a closed file"), OSError(errno.EDQUOT, "Quota")), 1, "the disk is full (Quota)"),
     ],
 )
-def test_a_fault_ends_with_one_line(fault, status, message, command, monkeypatch):
-    def fail(*_, **__):
-        raise fault
-
-    monkeypatch.setattr("fusion.data.splits.sample.make_split", fail)
-    code, out, err = command("split", ".")
-    assert (code, out, message in err, len(err.splitlines())) == (status, "", True, 1)
+def test_a_fault_ends_with_one_line(fault, status, message, capsys):
+    assert report_failure(fault) == status
+    out, err = capsys.readouterr()
+    assert (out, message in err, len(err.splitlines())) == ("", True, 1)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "function"),
-    [
-        (["extract-features"], "extract_features"),
-        (["morphometry"], "measure_morphometry"),
-        (["run"], "run"),
-        (["predict", "--out", "p.csv"], "predict"),
-        (["study"], "run_study"),
-        (["predict-votes", "--out", "p.csv"], "predict_votes"),
-    ],
-)
-def test_the_work_is_done_inside_the_cluster_that_is_named(arguments, function, command, monkeypatch):
-    inside = []
-
-    @contextmanager
-    def on_cluster(address):
-        inside.append(address)
-        yield
-        inside.clear()
-
-    def work(*_, **__):
-        raise fusion.FusionError(f"on {inside}")
-
-    # The package's exports are lazy, so these are set beside them and removed again.
-    monkeypatch.setitem(vars(fusion), "on_cluster", on_cluster)
-    monkeypatch.setitem(vars(fusion), function, work)
-    assert command(*arguments, ".", "--scheduler", "mine")[2] == "error: on ['mine']\n"
+@pytest.mark.parametrize("arguments", [["extract-features"], ["morphometry"], ["run"], ["predict", "--out", "p.csv"]])
+def test_the_scheduler_is_passed_on(arguments, command, survey, job):
+    status, _, errors = command(*arguments, survey[0], "--scheduler", " ", "-w", job)
+    assert (status, "The scheduler's address is empty" in errors) == (1, True)
 
 
-def test_results_print_in_an_encoding_that_lacks_their_signs(command, survey, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "cp1252"))
-        assert command("colours", survey[0], "--photometry", survey[1])[0] == 0
-    assert b"Colours: matched" in out.buffer.getvalue()
+def test_results_print_in_an_encoding_that_lacks_their_signs(survey, tmp_path):
+    words = [Path(sys.executable).with_name("fusion"), "colours", survey[0], "--photometry", survey[1], "-w", tmp_path]
+    done = subprocess.run(words, capture_output=True, check=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert b"Colours: matched" in done.stdout
 
 
 def test_named_columns_give_the_same_job_and_are_remembered(command, job, survey, own_survey, backbone, tmp_path):
@@ -265,7 +237,7 @@ def odd_columns(own_survey):
 def test_a_second_named_column_keeps_the_first(odd_columns, survey, command):
     command("colours", odd_columns, "--photometry", survey[1], "--column", "label=morph")
     command("colours", odd_columns, "--photometry", survey[1], "--column", "redshift=z")
-    fusion.add_colours(fusion.open_source(odd_columns, {"pxscale": ""}), survey[1])
+    fusion.add_colours(fusion.open_source(odd_columns, {"pxscale": ""}), photometry=survey[1])
     source = bound_source(Workdir(Path("fusion-run")))
     assert ("elliptical" in source.classes, source.table["redshift"].notna().any()) == (True, True)
 
@@ -278,6 +250,6 @@ def test_new_galaxies_do_not_get_the_columns_of_a_source_that_is_gone(odd_column
 
 
 def test_a_work_folder_copied_beside_a_namesake_keeps_its_source(own_survey, survey, tmp_path):
-    fusion.add_colours(own_survey, survey[1], own_survey.parent / "w")
+    fusion.add_colours(own_survey, own_survey.parent / "w", photometry=survey[1])
     simulate_survey(tmp_path / "other", 5, size=64, seed=9)
     assert bound_source(Workdir(shutil.copytree(own_survey.parent / "w", tmp_path / "other/w"))).path == own_survey

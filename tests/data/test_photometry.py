@@ -68,7 +68,7 @@ def test_unusable_photometry_is_refused(photometry, cause):
 
 def test_real_photometry(real_data, tmp_path):
     folder = real_data / "galaxy10-1000"
-    table = fusion.add_colours(folder / "catalogue.csv", folder / "sdss.csv", tmp_path).table.set_index("id")
+    table = fusion.add_colours(folder / "catalogue.csv", tmp_path, photometry=folder / "sdss.csv").table.set_index("id")
     assert table[list(COLOURS)].notna().all(axis=1).sum() > 955
     assert table.loc["10018", list(COLOURS)].notna().tolist() == [True, True, False]
     assert table["u_r"].min() > 0

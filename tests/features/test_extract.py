@@ -55,13 +55,13 @@ def test_imported_features_are_of_unknown_origin(folder, tmp_path):
     array = np.random.default_rng(0).normal(size=(6, 10))
     array[2, 3] = np.nan
     np.save(tmp_path / "dino_features.npy", array)
-    done = fusion.import_features(folder, tmp_path / "dino_features.npy", tmp_path / "run")
+    done = fusion.import_features(folder, tmp_path / "run", features=tmp_path / "dino_features.npy")
     assert "origin is unknown" in done.features.provenance.doubt
     assert list(done.failures) == ["sim-000002"]
     np.testing.assert_allclose(done.features.embeddings[2], array[3], rtol=1e-6)
     np.save(tmp_path / "dino_features.npy", array[:5])
     with pytest.raises(fusion.FusionError, match=r"shaped \(6, width\)"):
-        fusion.import_features(folder, tmp_path / "dino_features.npy", tmp_path / "run")
+        fusion.import_features(folder, tmp_path / "run", features=tmp_path / "dino_features.npy")
 
 
 def test_saliency_lies_where_the_pooling_looks(backbone):

@@ -95,7 +95,7 @@ def test_votes_for_an_hdf5_file_equal_the_local_ones(scheduler, command, tmp_pat
     monkeypatch.setattr("fusion.report.study.write_report", lambda *_: None)
     file, _ = simulate_hdf5(tmp_path / "g.h5", 60, size=64)
     tiny = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "max_epochs": 1}
-    fusion.run_study(file, None, "study", augmentations=["none"], fractions=[1], **tiny)
+    fusion.run_study(file, "study", augmentations=["none"], fractions=[1], **tiny)
     arguments = "predict-votes", "g.h5", "--cell", "study/study/cells/none-100-seed0"
     assert command(*arguments, "-w", "here", "--out", "here.parquet")[0] == 0
     request.getfixturevalue("nothing_here")

@@ -70,11 +70,13 @@ def test_an_interrupted_map_keeps_what_it_finished(folder):
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
-    (tmp_path / "t").write_text("old")
+    with atomic_path(tmp_path / "t") as partial:
+        partial.write_text("old")
+    before = {path: path.read_text() for path in tmp_path.iterdir()}
     with pytest.raises(OSError, match="full"), atomic_path(tmp_path / "t") as partial:
         partial.write_text("half")
         raise OSError("full")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == before
 
 
 def test_newer_and_damaged_stores_are_refused_by_name(tmp_path):

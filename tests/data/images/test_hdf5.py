@@ -146,6 +146,6 @@ def test_photometry_joins_by_the_ids_that_the_file_has(tmp_path):
     with h5py.File(written(tmp_path / "g.h5"), "a") as file:
         file["object_id"] = np.arange(70)[::-1]
     photometry = pd.DataFrame({"object_id": range(70), "g": 17 + np.arange(70) / 100, "r": 17.0})
-    found = fusion.add_colours(tmp_path / "g.h5", photometry, tmp_path / "run").table
+    found = fusion.add_colours(tmp_path / "g.h5", tmp_path / "run", photometry=photometry).table
     np.testing.assert_allclose(found["g_r"], np.arange(70)[::-1] / 100, atol=1e-6)
     assert open_source(tmp_path / "g.h5", {"id": ""}).table.index[0] == "0"

@@ -102,7 +102,7 @@ def test_corrected_labels_and_added_galaxies_leave_the_test_part_as_it_was(own_s
     def trained(rows):
         rows.to_csv(own_survey, index=False)
         np.save(tmp_path / "mine.npy", embeddings[rows.index])
-        fusion.import_features(own_survey, tmp_path / "mine.npy", tmp_path)
+        fusion.import_features(own_survey, tmp_path, features=tmp_path / "mine.npy")
         fusion.train(tmp_path)
         return read_split(tmp_path / "split.csv"), SavedModel.open(tmp_path).record["split"]
 

@@ -26,7 +26,7 @@ def test_every_combination_stands_beside_the_baselines(job):
 def test_it_says_whether_there_is_a_gain(noise, conclusion, job, survey, tmp_path):
     codes = pd.factorize(pd.read_csv(survey[0])["label"])[0]
     np.save(tmp_path / "mine.npy", np.eye(5)[codes] + np.random.default_rng(0).normal(0, noise, (150, 5)))
-    fusion.import_features(survey[0], tmp_path / "mine.npy", job)
+    fusion.import_features(survey[0], job, features=tmp_path / "mine.npy")
     (job / "colours.parquet").unlink()
     result = fusion.ablate(job, seeds=1, cv=2)
     assert result["conclusions"][0].startswith(conclusion)

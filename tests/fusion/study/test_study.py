@@ -35,7 +35,7 @@ def votes(survey, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def study(survey, votes, tmp_path_factory):
-    return fusion.run_study(survey[0], votes, tmp_path_factory.mktemp("study"), **GRID)
+    return fusion.run_study(survey[0], tmp_path_factory.mktemp("study"), votes=votes, **GRID)
 
 
 @pytest.fixture
@@ -88,33 +88,33 @@ def test_a_killed_grid_resumes_to_the_same_result(study, survey, votes, tmp_path
 
     monkeypatch.setattr(loop, "_save", save_and_perhaps_die)
     with pytest.raises(KeyboardInterrupt):
-        fusion.run_study(survey[0], votes, tmp_path, **options)
+        fusion.run_study(survey[0], tmp_path, votes=votes, **options)
     assert not (tmp_path / "study" / "results.zarr").exists()
-    resumed = fusion.run_study(survey[0], votes, tmp_path, **options)
+    resumed = fusion.run_study(survey[0], tmp_path, votes=votes, **options)
     assert (resumed.trained, len(saves)) == (["original-100-seed0"], 8)
     pd.testing.assert_frame_equal(predictions(resumed.folder), predictions(study.folder))
 
 
 def test_a_grid_grows_and_capped_cells_go_on_until_they_stop(run, survey, votes, no_report):
-    assert fusion.run_study(survey[0], votes, run, **GRID).trained == []
+    assert fusion.run_study(survey[0], run, votes=votes, **GRID).trained == []
     options = {**GRID, "augmentations": ["none"], "fractions": [0.25], "max_epochs": 300}
     before = fusion.data.stores.read_json(run / "study/cells/none-25-seed0/backbone.json")["history"]
-    results = fusion.run_study(survey[0], votes, run, **options).results
+    results = fusion.run_study(survey[0], run, votes=votes, **options).results
     assert fusion.data.stores.read_json(run / "study/cells/none-25-seed0/backbone.json")["history"][:5] == before
     assert (results["epochs"].item() - results["best_epoch"].item(), results["capped"].item()) == (8, False)
 
 
 def test_other_settings_begin_a_new_study_and_keep_the_old(run, survey, no_report):
-    done = fusion.run_study(survey[0], None, run, **{**ONE, "max_epochs": 1}, seeds=2)
+    done = fusion.run_study(survey[0], run, **{**ONE, "max_epochs": 1}, seeds=2)
     assert list(done.results["question"]) == ["class"]
     assert not predictions(done.folder).equals(predictions(done.folder, "original-100-seed1"))
     assert (run / "earlier/study-1/study/cells/none-25-seed0/model.safetensors").exists()
 
 
 def test_going_back_to_earlier_settings_trains_nothing_again(run, survey, votes, no_report):
-    fusion.run_study(survey[0], votes, run, **{**ONE, "max_epochs": 1, "patience": 3})
-    assert fusion.run_study(survey[0], votes, run, **GRID, dry_run=True).cost.empty
-    assert fusion.run_study(survey[0], votes, run, **GRID).trained == []
+    fusion.run_study(survey[0], run, votes=votes, **{**ONE, "max_epochs": 1, "patience": 3})
+    assert fusion.run_study(survey[0], run, votes=votes, **GRID, dry_run=True).cost.empty
+    assert fusion.run_study(survey[0], run, votes=votes, **GRID).trained == []
 
 
 def test_a_worker_that_outlives_its_command_writes_nothing(survey, votes, tmp_path, monkeypatch):
@@ -126,7 +126,7 @@ def test_a_worker_that_outlives_its_command_writes_nothing(survey, votes, tmp_pa
 
     monkeypatch.setattr("fusion.steps.study.run_all", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        fusion.run_study(survey[0], votes, tmp_path, **ONE)
+        fusion.run_study(survey[0], tmp_path, votes=votes, **ONE)
     trainer, cell = sent
     with pytest.raises(fusion.FusionError, match="was stopped"):
         trainer(cell)
@@ -138,14 +138,14 @@ def test_a_worker_that_outlives_its_command_writes_nothing(survey, votes, tmp_pa
 
 def test_a_split_without_a_val_part_gives_up_a_tenth_of_its_training_side(study, survey, votes, tmp_path):
     pd.read_csv(study.folder / "split.csv").replace("val", "train").to_csv(tmp_path / "own.csv", index=False)
-    done = fusion.run_study(survey[0], votes, tmp_path, split=tmp_path / "own.csv", dry_run=True, **ONE)
+    done = fusion.run_study(survey[0], tmp_path, votes=votes, split=tmp_path / "own.csv", dry_run=True, **ONE)
     assert done.about["galaxies"] == {"train": 108, "val": 12, "test": 30}
 
 
 def test_cells_on_a_cluster_equal_local_ones(study, survey, votes, tmp_path, scheduler, no_report, monkeypatch):
     monkeypatch.setattr(loop, "fit", lambda *_: pytest.fail("a cell was trained locally"))
     with fusion.on_cluster(scheduler):
-        done = fusion.run_study(survey[0], votes, tmp_path, **{**ONE, "fractions": [0.25, 1]})
+        done = fusion.run_study(survey[0], tmp_path, votes=votes, **{**ONE, "fractions": [0.25, 1]})
     np.testing.assert_allclose(predictions(done.folder), predictions(study.folder), atol=2e-3)
 
 
@@ -168,14 +168,16 @@ def test_a_cell_is_a_backbone_whose_galaxies_stay_out_of_the_test(run, survey):
 
 
 def test_a_cell_can_start_a_study_of_the_same_galaxies(run, survey, votes):
-    done = fusion.run_study(survey[0], votes, run, backbone=run / "study/cells/none-100-seed0", dry_run=True, **ONE)
+    done = fusion.run_study(
+        survey[0], run, votes=votes, backbone=run / "study/cells/none-100-seed0", dry_run=True, **ONE
+    )
     assert done.about["galaxies"] == {"train": 108, "val": 12, "test": 30}
 
 
 def test_starting_weights_are_used_and_what_they_saw_is_not_held_out(run, survey, votes, tmp_path, no_report):
     start = run / "study/cells/original-25-seed0"
     options = {**ONE, "max_epochs": 1, "learning_rate": 1e-9, "split_seed": 1}
-    done = fusion.run_study(survey[0], votes, tmp_path / "next", backbone=start, **options)
+    done = fusion.run_study(survey[0], tmp_path / "next", votes=votes, backbone=start, **options)
     assert not set(done.results["galaxy"].values) & set(open_backbone(start).provenance.galaxies.index)
     from safetensors.numpy import load_file
 
@@ -202,5 +204,5 @@ def test_a_dry_run_trains_nothing(survey, votes, command, tmp_path):
 )
 def test_a_hopeless_study_is_refused_before_training(options, cause, run, survey, votes):
     with pytest.raises(fusion.FusionError, match=cause):
-        fusion.run_study(survey[0], votes, run, **{**ONE, **options})
+        fusion.run_study(survey[0], run, votes=votes, **{**ONE, **options})
     assert (run / "study" / "report.html").exists()

@@ -73,7 +73,7 @@ def test_wrong_labels_are_singled_out_and_unlabelled_galaxies_ranked(own_survey,
     table.loc[1, "label"] = "merger"
     table.loc[130:, "label"] = ""
     table.drop(columns="file").to_csv(own_survey, index=False)
-    fusion.import_features(own_survey, tmp_path / "mine.npy", tmp_path)
+    fusion.import_features(own_survey, tmp_path, features=tmp_path / "mine.npy")
     fusion.train(tmp_path, cv=2)
     result = fusion.estimate_uncertainty(tmp_path)
     assert list(result.table.query("likely_label_error")["id"]) == [table["id"][1]]
