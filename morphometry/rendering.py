@@ -24,7 +24,8 @@ SKY_GREY_RANGE = (16, 64)
 # JPEG keeps the colour of noise only in the means of large blocks.
 BLOCK_PX, COMPRESSED_BLOCK_PX = 2, 8
 MIN_UNCOMPRESSED_CHROMA = 1.5
-MIN_SKY_STEPS = 30
+# With less sky than this, as in a JPEG of under 128 pixels, the wings of the galaxy pass for mixed noise.
+MIN_SKY_STEPS = 200
 SAMPLE_SIZE = 100
 # The noise's mixing is 0 in grz and about 0.45 in griz. Its error is MIXING_SCATTER over the root of the sample's size.
 MAX_MIXING, MIXING_SCATTER, MIXING_FLOOR = 0.14, 3.5, 0.03
@@ -75,12 +76,13 @@ def signs_of(rgb: ByteArray) -> Signs:
     sky = filled & (around < np.median(around[filled]) + 2)
     down, across = sky[1:] & sky[:-1], sky[:, 1:] & sky[:, :-1]
     steps = np.concatenate([np.diff(blocks, axis=0)[down], np.diff(blocks, axis=1)[across]])
+    greenness = _greenness(blocks, sky) if compressed else math.nan
     if len(steps) < MIN_SKY_STEPS:
-        return Signs(level)
+        return Signs(level, greenness=greenness)
     (rr, rg, rb), (_, gg, gb), (*_, bb) = (steps.T @ steps / len(steps)).tolist()
     # The small constant keeps the wings of a noise-free model from passing for noise.
     mixing = (rg + gb - 2 * rb) / ((rr + gg + bb - rg - gb - rb) / 3 + 0.1)
-    return Signs(level, mixing, len(steps), _greenness(blocks, sky) if compressed else math.nan)
+    return Signs(level, mixing, len(steps), greenness)
 
 
 def picture_refusal(signs: Signs) -> str | None:

@@ -7,7 +7,7 @@ from fusion.data.images.decoding import Cutout, read_cutout
 from fusion.data.images.stretch import legacy_rgb
 from fusion.data.sources.source import open_source
 from fusion.morphometry import MorphometrySettings, measure_cutout, measure_morphometry
-from fusion.morphometry.rendering import picture_refusal, require_invertible, signs_of
+from fusion.morphometry.rendering import picture_refusal, require_invertible, signs_of, source_refusal
 
 INVERT = MorphometrySettings(invert=True)
 RED, BLUE = np.array([0.45, 1, 1.45, 1.85]), np.array([0.72, 1, 1.15, 1.25])
@@ -64,3 +64,8 @@ def test_real_grz_pictures_pass_and_other_stretches_do_not(real_data):
     for name in ("gz-decals-16", "gz-rings-470/catalogue.csv", "gz2-folders-1250"):
         with pytest.raises(FusionError, match="this stretch cannot be inverted"):
             require_invertible(open_source(real_data / name).galaxies()[:20])
+
+
+def test_tight_crops_of_real_grz_pictures_are_not_taken_for_griz(real_data):
+    galaxies = open_source(real_data / "galaxy10-1000" / "catalogue.csv").galaxies()[::20]
+    assert source_refusal([signs_of(read_cutout(galaxy).pixels[96:160, 96:160]) for galaxy in galaxies]) is None
