@@ -1,115 +1,205 @@
-"""Read the image in a FITS file: any extension, cubes, gzip and tile compression."""
+"""Read windows of the image in a FITS file as linear flux, with the file's own mask, noise and WCS."""
 
-import math
-import re
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from fusion.data.arrays import FloatArray
+from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.limits import check_size, check_unpacked
+from fusion.data.images.fits_bands import nanomaggies_in_unit, plane_names, usual_case
+from fusion.data.images.fits_file import open_units, quietly, reading
+from fusion.data.images.fits_layout import Layer, find_grids
+from fusion.data.images.fits_quality import NOISE_POWERS
+from fusion.data.images.fits_wcs import celestial_wcs, pixel_positions
+from fusion.data.limits import MAX_PLANES, MAX_SIDE, MAX_VALUES, check_size
 
-SCIENCE_NAMES = ("SCI", "IMAGE", "SCIENCE")
-PREFIX_POWERS = {"": 0, "m": -3, "milli": -3, "u": -6, "micro": -6, "n": -9, "nano": -9}
-# Case counts only in the prefix m, since MJy is a megajansky.
-FLUX_UNIT = re.compile(
-    r"(?P<prefix>(?-i:m)|milli|u|micro|n|nano|)[ -]?((?P<jansky>jy|janskys?)|mgy|maggy|maggies)( ?(/|per) ?pix(el)?)?",
-    re.IGNORECASE,
-)
-JANSKYS_IN_MAGGY = 3631
+__all__ = ["FitsImage", "Window", "holds_table", "nanomaggies_in_unit", "open_fits"]
 
-
-@contextmanager
-def _open(path: Path) -> Iterator[Any]:
-    from astropy.io import fits
-    from astropy.utils.exceptions import AstropyWarning
-
-    try:
-        check_unpacked(path)
-        # Astropy warns about untidy headers, and about truncation, which reading the pixels reports anyway.
-        with (
-            warnings.catch_warnings(action="ignore", category=AstropyWarning),
-            path.open("rb") as stream,
-            fits.open(stream, memmap=False) as file,
-        ):
-            yield file
-    except GalaxyError, MemoryError:
-        raise
-    # Each of astropy's decompressors has errors of its own, some of them private.
-    except Exception as error:
-        raise GalaxyError(f"{path}: truncated, damaged or not FITS ({error})") from error
+ALL = slice(None)
 
 
-def _images(units: Iterable[Any]) -> list[Any]:
-    return [unit for unit in units if unit.is_image and unit.shape]
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Part of an image. Each array is shaped (height, width, bands), in the file's row order.
 
-
-def image_names(path: Path) -> list[str]:
-    """Return the names of the extensions that have pixels."""
-    with _open(path) as file:
-        return [unit.name for unit in _images(file)]
-
-
-def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any]:
-    """Return pixels shaped (height, width, planes) in the file's row order, and their header.
-
-    Without ``hdu``, the image is the extension named SCI, IMAGE or SCIENCE, or else the first that has pixels.
+    Attributes
+    ----------
+    pixels
+        Linear flux, NaN where there is no data.
+    mask
+        True where the file marks a pixel as bad or gives it no weight. None if it has neither a mask nor noise.
+    noise
+        Each pixel's standard deviation, NaN where it has no weight. None if the file has no noise map.
+    relative
+        Whether ``noise`` is right only up to a factor for each band, as that of a weight or exposure map is.
     """
-    with _open(path) as file:
-        if hdu is not None and hdu not in (range(len(file)) if isinstance(hdu, int) else file):
-            known = ", ".join(f"{number} {unit.name}".strip() for number, unit in enumerate(file))
+
+    pixels: FloatArray
+    mask: BoolArray | None = None
+    noise: FloatArray | None = None
+    relative: bool = False
+
+
+class FitsImage:
+    """The bands of a FITS file that share a pixel grid. It holds no file descriptor, and threads may share it.
+
+    Attributes
+    ----------
+    shape
+        The height and width.
+    bands
+        A name, or "", for each band.
+    others
+        The file's other images: further detectors, or bands on another grid.
+    """
+
+    def __init__(self, path: Path, units: Any, layers: list[Layer], others: tuple[FitsImage, ...] = ()) -> None:
+        self.path, self.others = path, others
+        self.shape = layers[0].flux.shape[0], layers[0].flux.shape[1]
+        self.bands = usual_case([band for layer in layers for band in layer.bands])
+        if self.bands == ("", "", ""):
+            self.bands = ("g", "r", "z")
+        self._units, self._layers = units, layers
+        self._has_noise = any(layer.noise for layer in layers)
+        self._has_mask = self._has_noise or any(layer.masks for layer in layers)
+        self._relative = self._has_noise and any(layer.noise_kind == "weight" for layer in layers)
+
+    @cached_property
+    def header(self) -> Any:
+        """The first band's header, with the cards of an empty primary HDU that it does not have itself."""
+        header, primary = self._layers[0].flux.header, self._units[0]
+        if header is primary.header or primary.shape:
+            return header
+        with reading(self.path), quietly():
+            merged = header.copy()
+            merged.extend(primary.header, unique=True)
+        return merged
+
+    @property
+    def wcs(self) -> Any:
+        """The repaired celestial WCS of two axes, or None if there is none that can be used."""
+        return self._wcs_and_fault[0]
+
+    @cached_property
+    def _wcs_and_fault(self) -> tuple[Any, str]:
+        own = self._layers[0].flux.header
+        try:
+            return celestial_wcs(own if "CTYPE1" in own else self.header, self._units), ""
+        # Astropy reports a bad distortion as a MemoryError or KeyError.
+        except (ValueError, KeyError, MemoryError) as error:
+            return None, str(error).strip().splitlines()[-1].rstrip(".")
+
+    def locate(self, ra: ArrayLike, dec: ArrayLike) -> tuple[FloatArray, FloatArray] | None:
+        """Return arrays of the columns and rows of ICRS positions in degrees, or None if the file has no WCS.
+
+        They are NaN where a position has no pixel. Raises `GalaxyError` if the file has a WCS that cannot be used.
+        """
+        wcs, fault = self._wcs_and_fault
+        if fault:
+            raise GalaxyError(
+                f"{self.path}: its WCS cannot be used ({fault}). Mend the header, or give a centred cutout no position"
+            )
+        return None if wcs is None else pixel_positions(wcs, ra, dec)
+
+    def read(self, rows: slice = ALL, columns: slice = ALL) -> Window:
+        """Return a window, which ends at the image's edges as a slice of an array does.
+
+        A band of nothing but zeros, beside one that has data, is missing and so NaN.
+        """
+        rows, columns = self._inside(rows, columns)
+        pixels = self._values(rows, columns)
+        if len(pixels) > 1 and pixels.size and not pixels[:, 0, 0].all():
+            empty = ~np.nan_to_num(pixels).any(axis=(1, 2))
+            if not empty.all():
+                pixels[empty] = np.nan
+        if not (self._has_mask and pixels.size):
+            return Window(pixels.transpose(1, 2, 0))
+        mask, noise = np.zeros(pixels.shape, np.bool_), np.ones(pixels.shape) if self._has_noise else None
+        start = 0
+        for layer in self._layers:
+            planes = slice(start, start := start + len(layer.bands))
+            for extension, bad in layer.masks:
+                mask[planes] |= (extension.bits(rows, columns) & np.array(bad)[:, None, None]) != 0
+            if noise is not None and layer.noise:
+                values = layer.noise.values(rows, columns)
+                unusable = ~((values > 0) & (values < np.inf))
+                values[unusable] = np.nan
+                noise[planes] = values ** NOISE_POWERS[layer.noise_kind]
+                mask[planes] |= unusable
+        noise = None if noise is None else noise.transpose(1, 2, 0)
+        return Window(pixels.transpose(1, 2, 0), mask.transpose(1, 2, 0), noise, self._relative)
+
+    def values(self, rows: slice = ALL, columns: slice = ALL) -> FloatArray:
+        """Return a window's pixels alone, with zeros as zeros: the way to read a mask, weight map, segmap or PSF."""
+        return self._values(*self._inside(rows, columns)).transpose(1, 2, 0)
+
+    def _inside(self, rows: slice, columns: slice) -> tuple[slice, slice]:
+        (top, bottom, _), (left, right, _) = rows.indices(self.shape[0]), columns.indices(self.shape[1])
+        height, width, planes = bottom - top, right - left, len(self.bands)
+        if max(height, width) > MAX_SIDE or not 0 < planes <= MAX_PLANES or height * width * planes > MAX_VALUES:
+            check_size(self.path, height, width, planes)
+        return slice(top, max(top, bottom)), slice(left, max(left, right))
+
+    def _values(self, rows: slice, columns: slice) -> NDArray[np.float64]:
+        if rows.start == rows.stop or columns.start == columns.stop:
+            return np.empty((len(self.bands), rows.stop - rows.start, columns.stop - columns.start))
+        if len(self._layers) == 1:
+            return self._layers[0].flux.values(rows, columns)
+        return np.concatenate([layer.flux.values(rows, columns) for layer in self._layers])
+
+
+def open_fits(path: Path, hdu: int | str | None = None) -> FitsImage:
+    """Open the image in a FITS file, reading only its headers.
+
+    Parameters
+    ----------
+    path
+        A file, which may be tile-compressed or packed with gzip, bzip2 or xz.
+    hdu
+        The name or number of one extension. By default the image is the extension named SCI, IMAGE or SCIENCE, or
+        else the first that is not a mask or noise map, together with those that hold other bands on the same pixels.
+
+    Raises
+    ------
+    GalaxyError
+        If the file is damaged or holds no image.
+    """
+    units, extensions = open_units(path)
+    with reading(path), quietly():
+        if hdu is not None and hdu not in (range(len(units)) if isinstance(hdu, int) else units):
+            known = ", ".join(f"{number} {unit.name}".strip() for number, unit in enumerate(units))
             raise GalaxyError(f"{path}: there is no extension {hdu}, only {known}")
-        images = _images(file if hdu is None else [file[hdu]])
-        if not images:
+        number = None if hdu is None else units.index_of(hdu)
+        allowed = [extension for extension in extensions if number in (None, extension.number)]
+        if not allowed:
+            if any(unit.is_image and unit.shape for unit in (units if hdu is None else [units[hdu]])):
+                raise GalaxyError(f"{path}: the data have one axis, so they are not an image")
             raise GalaxyError(f"{path}: {'the file' if hdu is None else f'extension {hdu}'} holds no image")
-        unit = next((unit for unit in images if unit.name in SCIENCE_NAMES), images[0])
-        if len(unit.shape) < 2:
-            raise GalaxyError(f"{path}: the data have one axis, so they are not an image")
-        height, width = unit.shape[-2:]
-        check_size(path, height, width, math.prod(unit.shape[:-2]))
-        planes = np.asarray(unit.data, dtype=np.float64).reshape(-1, height, width)
-        return np.moveaxis(planes, 0, -1), unit.header.copy()
+        first, *rest = find_grids(extensions, units[0].header, None if hdu is None else allowed[0])
+        return FitsImage(path, units, first, tuple(FitsImage(path, units, layers) for layers in rest))
 
 
 def holds_table(path: Path) -> bool:
     """Tell a FITS catalogue from a FITS image, which may have tables beside it."""
-    with _open(path) as file:
-        return not any(unit.is_image and len(unit.shape) > 1 for unit in file)
+    return not open_units(path)[1]
 
 
-def _text(header: Any, key: str, default: str = "") -> str:
-    if key not in header:
-        return default
-    # Astropy cannot parse text that was written without quotes until it has mended the card.
-    header.cards[key].verify("silentfix+ignore")
-    return str(header[key] or "").strip()
+def image_names(path: Path) -> list[str]:
+    """Return the names of the extensions that have pixels."""
+    return [extension.name for extension in open_units(path)[1]]
+
+
+def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any]:
+    """Return the pixels of one extension, shaped (height, width, planes) in the file's row order, and their header."""
+    image = open_fits(path, hdu)
+    check_size(path, *image.shape, len(image.bands))
+    return image.values()[..., : image._layers[0].flux.planes], image.header
 
 
 def band_names(header: Any, planes: int) -> tuple[str, ...]:
-    """Return the band of each plane, from BAND0…, BAND1… or BANDS.
-
-    Three unnamed planes are g, r, z; others stay unnamed.
-    """
-    numbered = tuple(_text(header, f"BAND{number}") for number in range(planes + 2))
-    if all(numbered[:planes]):
-        return numbered[:planes]
-    if all(numbered[1:-1]) and not numbered[-1]:
-        return numbered[1:-1]
-    letters = _text(header, "BANDS", "grz").replace(",", "").replace(" ", "")
-    return tuple(letters) if len(letters) == planes else ("",) * planes
-
-
-def nanomaggies_in_unit(header: Any, where: object) -> float:
-    """Return the factor from a cube's BUNIT to nanomaggies, which are assumed if it has none."""
-    unit = _text(header or {}, "BUNIT") or "nanomaggy"
-    if (found := FLUX_UNIT.fullmatch(unit)) is None:
-        raise GalaxyError(
-            f"{where}: the grz cube has BUNIT {unit!r}, and the survey's colours need nanomaggies or janskys a pixel. "
-            "Convert it and set BUNIT, or save one band alone"
-        )
-    return 10.0 ** (9 + PREFIX_POWERS[found["prefix"].lower()]) / (JANSKYS_IN_MAGGY if found["jansky"] else 1)
+    """Return the band of each plane. Three unnamed planes are g, r, z; others stay unnamed."""
+    return plane_names(header, planes) or (("g", "r", "z") if planes == 3 else ("",) * planes)
