@@ -15,7 +15,7 @@ from fusion.data.arrays import ByteArray
 from fusion.data.copies.matching import load_roster
 from fusion.data.copies.search import Copy, find_copies
 from fusion.data.fingerprint import Record, digest, fingerprint
-from fusion.data.images.decoding import read_picture
+from fusion.data.images.pictures import read_picture
 from fusion.data.sources.simulate import CLASSES, simulate_galaxy
 from fusion.data.sources.source import open_source
 

@@ -30,7 +30,7 @@ def looks(number):
     for view in rng.permutation(8)[:LOOKS]:
         rgb, stream = legacy_rgb(flux + simulate_galaxy("sky", rng, size).flux if new_sky else flux), io.BytesIO()
         Image.fromarray(rgb).save(stream, "JPEG", quality=90)
-        yield Galaxy(f"{number}-{view}", array=np.array(dihedral(np.asarray(Image.open(stream)), view)))
+        yield Galaxy(f"{number}-{view}", np.array(dihedral(np.asarray(Image.open(stream)), view)))
 
 
 def main():

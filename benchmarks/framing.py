@@ -58,7 +58,7 @@ def main():
             for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(trained, labels)
         ]
         for change in CHANGES.values():
-            done = embed([Galaxy(str(n), array=np.array(change(read_rgb(galaxies[n])))) for n in chosen], source.path)
+            done = embed([Galaxy(str(n), np.array(change(read_rgb(galaxies[n])))) for n in chosen], source.path)
             right = sum(
                 ((p.predict(done.embeddings) == labels[chosen]) & np.isin(chosen, test)).sum() for p, test in probes
             )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from fusion.data.images.decoding import Cutout
+from fusion.data.images.cutout import Cutout
 from fusion.data.images.stretch import legacy_rgb
 from fusion.data.sources.simulate import CLASSES, NOISE, simulate_galaxy
 from fusion.morphometry import STATISTICS, MorphometrySettings, measure_cutout

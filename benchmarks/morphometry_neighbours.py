@@ -12,7 +12,8 @@ from astropy.modeling.models import Moffat2D, Sersic2D
 from morphometry_sets import galaxies_of, scenes_of
 
 from fusion.data.arrays import FloatArray
-from fusion.data.images.decoding import Cutout, read_cutout
+from fusion.data.images.cutout import Cutout
+from fusion.data.images.decoding import read_cutout
 from fusion.data.images.stretch import legacy_rgb
 from fusion.morphometry import Morphometry, measure_cutout
 from fusion.morphometry.inversion import invert_legacy

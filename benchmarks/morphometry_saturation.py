@@ -13,7 +13,8 @@ import pandas as pd
 from PIL import Image
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.data.images.decoding import Cutout, read_cutout
+from fusion.data.images.cutout import Cutout
+from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.stretch import legacy_rgb
 from fusion.data.sources.simulate import CLASSES, simulate_galaxy

@@ -34,7 +34,6 @@ def scenes_of(galaxies: Sequence[Galaxy]) -> Iterator[tuple[str, Scene]]:
     """Yield each galaxy's id and what the command would measure, leaving out those that it would list as failed."""
     for galaxy in galaxies:
         try:
-            cutout, companions = load(galaxy)
-            yield galaxy.id, cutout_scene(cutout, companions=companions)
+            yield galaxy.id, cutout_scene(load(galaxy))
         except GalaxyError, UnmeasurableError:
             continue

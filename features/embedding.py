@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.data.compute.mapping import Mapped, Task, map_galaxies
+from fusion.data.compute.mapping import Mapped, Task
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_range
 from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.mapping import map_galaxies
 from fusion.data.images.stretch import STRETCHES
 from fusion.data.storage.cache import open_cache
 from fusion.data.storage.currency import REVISIONS

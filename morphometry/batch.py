@@ -12,9 +12,10 @@ from typing import Any
 import pandas as pd
 
 from fusion.data.compute.cluster import Scheduler
-from fusion.data.compute.mapping import Task, map_galaxies
+from fusion.data.compute.mapping import Task
 from fusion.data.errors import FusionError
 from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.mapping import map_galaxies
 from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
@@ -137,11 +138,10 @@ def measure_galaxies(
         "Measuring morphometry",
         result_key("morphometry", asdict(settings)),
         partial(_measure_one, settings=settings),
-        companions=True,
         batch_size=2 if settings.extended else max(2, 32 // (1 + settings.resamples)),
         parallel="processes",
     )
-    mapped = map_galaxies(galaxies, task, cache, workers)
+    mapped = map_galaxies(galaxies, task, cache, workers, companions=True)
     failed = Morphometry.missing(Flag.FAILED).as_row()
     # Rows are parsed twice and kept as lists, because a dict for each would be most of a large run's memory.
     kinds: Counter[str] = Counter()
@@ -178,5 +178,4 @@ def _measure_one(galaxy: Galaxy, settings: MorphometrySettings) -> bytes:
     # Galaxies are already spread over the cores.
     cv2.setNumThreads(1)
     with naming(galaxy):
-        cutout, companions = load(galaxy, settings)
-        return json.dumps(measure_cutout(cutout, settings, companions).as_row()).encode()
+        return json.dumps(measure_cutout(load(galaxy, settings), settings).as_row()).encode()

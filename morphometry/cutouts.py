@@ -9,9 +9,9 @@ import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.images.decoding import Cutout, read_cutout
+from fusion.data.images.cutout import Cutout
+from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
-from fusion.morphometry.companions import Companions, noise_map, read_companions
 from fusion.morphometry.engine import analyse
 from fusion.morphometry.extended import measure_extended
 from fusion.morphometry.flags import Caution, Flag, UnmeasurableError
@@ -22,10 +22,10 @@ from fusion.morphometry.result import Morphometry
 from fusion.morphometry.scene import Scene, make_scene
 from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
 from fusion.morphometry.sky import measure_sky, padding
+from fusion.morphometry.weights import noise_map
 
 # An image that comes with a segmap keeps its own sky subtraction unless it is off by this many times the noise.
 MAX_SKY_RESIDUAL = 0.5
-NO_COMPANIONS = Companions()
 
 
 @contextmanager
@@ -38,19 +38,16 @@ def naming(galaxy: Galaxy) -> Iterator[None]:
         raise GalaxyError(str(error) if where in str(error) else f"{where}: {error}") from error
 
 
-def load(galaxy: Galaxy, settings: MorphometrySettings = DEFAULTS) -> tuple[Cutout, Companions]:
+def load(galaxy: Galaxy, settings: MorphometrySettings = DEFAULTS) -> Cutout:
     """Decode a galaxy's image and whatever comes with it."""
-    cutout = read_cutout(galaxy, settings.hdu)
-    return cutout, read_companions(galaxy, cutout, _plane(cutout, settings.band) if cutout.linear else 0)
+    return read_cutout(galaxy, settings.hdu, band=settings.band, companions=True)
 
 
-def measure_cutout(
-    cutout: Cutout, settings: MorphometrySettings = DEFAULTS, companions: Companions = NO_COMPANIONS
-) -> Morphometry:
+def measure_cutout(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> Morphometry:
     """Measure the galaxy in a cutout. Raises `GalaxyError` if the settings do not fit it."""
     kind = pixel_kind(cutout, settings)
     try:
-        scene = cutout_scene(cutout, settings, companions)
+        scene = cutout_scene(cutout, settings)
     except UnmeasurableError as error:
         return replace(Morphometry.missing(error.flag), pixel_kind=kind)
     result = replace(analyse(scene).result(), pixel_kind=kind)
@@ -71,35 +68,38 @@ def pixel_kind(cutout: Cutout, settings: MorphometrySettings) -> str:
     return "linear" if cutout.linear else "inverted" if settings.invert else "display"
 
 
-def cutout_scene(
-    cutout: Cutout, settings: MorphometrySettings = DEFAULTS, companions: Companions = NO_COMPANIONS
-) -> Scene:
+def cutout_scene(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> Scene:
     """Return the sky-subtracted band, segmap, mask and noise that a cutout is measured on."""
     image, ignored = _band(cutout, settings)
-    if companions.mask is not None:
-        ignored |= companions.mask != 0
-    if companions.weight is not None:
-        ignored |= ~(np.isfinite(companions.weight) & (companions.weight > 0))
+    plane = _plane(cutout, settings.band) if cutout.linear else 0
+    weight, mask, segmap, psf = (
+        each if each is None or each.ndim == 2 else each[..., min(plane, each.shape[-1] - 1)]
+        for each in (cutout.weight, cutout.mask, cutout.segmap, cutout.psf)
+    )
+    if mask is not None:
+        ignored |= mask != 0
+    if weight is not None:
+        ignored |= ~(np.isfinite(weight) & (weight > 0))
     if ignored.all():
         raise GalaxyError("every pixel is masked, missing or of zero weight")
     scene = make_scene(
         image,
-        companions.segmap,
+        segmap,
         mask=ignored,
         gain=settings.gain if cutout.linear else None,
-        psf=companions.psf,
-        position=companions.position,
+        psf=psf,
+        position=cutout.position,
         stretched=pixel_kind(cutout, settings) == "display",
         join_companions=settings.join_companions,
     )
-    if companions.segmap is None and companions.weight is None:
+    if segmap is None and weight is None:
         return scene
     level, noise = measure_sky(scene.image, scene.sky_pixels())
-    if companions.segmap is not None and abs(level) > (MAX_SKY_RESIDUAL * noise if cutout.linear else 0):
+    if segmap is not None and abs(level) > (MAX_SKY_RESIDUAL * noise if cutout.linear else 0):
         scene = replace(scene, image=scene.image - level)
-    if companions.weight is not None:
-        kind = companions.weight_kind or settings.weight_kind
-        scene = replace(scene, sigma=noise_map(companions.weight, kind, noise))
+    if weight is not None:
+        kind = cutout.weight_kind or settings.weight_kind
+        scene = replace(scene, sigma=noise_map(weight, kind, noise))
     return scene
 
 

@@ -1,26 +1,39 @@
-"""The one cached, resumable, parallel map over galaxies."""
+"""The one cached, resumable, parallel map."""
 
 import os
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from fusion.data.compute.cluster import clustered, on_worker, run_all, slots
 from fusion.data.compute.progress import progress_bar
 from fusion.data.errors import FusionError, GalaxyError, is_full_disk
-from fusion.data.images.decoding import decoding_version
-from fusion.data.images.galaxy import Galaxy, parcels
-from fusion.data.images.keys import fill_keys
 from fusion.data.storage.cache import open_cache
-from fusion.data.storage.stores import digest
 
 SECONDS_BETWEEN_SAVES = 1.0
 # Sending work out costs about the same whatever its size, but each core needs several parcels to end with the rest.
 MOST_BATCHES_PER_PARCEL, FEWEST_PARCELS_PER_SLOT = 40, 6
+
+
+class Item(Protocol):
+    """What the map needs to know of a galaxy."""
+
+    @property
+    def id(self) -> str:
+        """Its name among the results."""
+
+    @property
+    def path(self) -> Path | None:
+        """The file to name if it fails."""
+
+    @property
+    def group(self) -> Hashable:
+        """A value shared by neighbours in the list that are best given to one worker, or None."""
 
 
 @dataclass(frozen=True)
@@ -28,17 +41,15 @@ class Task:
     """What to compute for each galaxy.
 
     ``each`` takes one galaxy and may raise `GalaxyError`; ``together`` turns a batch of its results into bytes,
-    and by default takes them to be bytes already. A result is cached under ``recipe``, which must name every
-    setting that shapes it, and the galaxy's image; with ``companions``, also its position and its other files.
+    and by default takes them to be bytes already. ``recipe`` must name every setting that shapes a result.
     With ``parallel="processes"``, or on a cluster, the functions must be picklable. ``keep`` is applied here to each
     result as it arrives, for a task whose results are too large to hold.
     """
 
     description: str
     recipe: str
-    each: Callable[[Galaxy], Any]
+    each: Callable[[Any], Any]
     together: Callable[[list[Any]], Sequence[bytes]] = list
-    companions: bool = False
     batch_size: int = 16
     parallel: Literal["threads", "processes"] = "threads"
     keep: Callable[[bytes], Any] = bytes
@@ -58,26 +69,32 @@ class Mapped:
             raise FusionError(f"{where}: no galaxy could be used. The first: {next(iter(self.failures.values()))}.")
 
 
-def map_galaxies(galaxies: Sequence[Galaxy], task: Task, cache: Path | None, workers: int | None = None) -> Mapped:
-    """Run a task on all cores (or ``workers``), computing only what the cache lacks. A bad galaxy is listed."""
-    recipe = lru_cache(partial(digest, task.recipe))
-    fill_keys(galaxies, cache)
+def map_cached[T: Item](
+    galaxies: Sequence[T],
+    task: Task,
+    cache: Path | None,
+    workers: int | None,
+    *,
+    key: Callable[[T], str],
+    files: Callable[[T], Sequence[Path]],
+) -> Mapped:
+    """Run a task on each galaxy whose ``key`` the cache lacks. ``files`` gives those that a worker must see."""
     results: dict[str, Any] = {}
     failures: dict[str, str] = {}
     keys: dict[str, str] = {}
     with open_cache(cache) as store:
         for galaxy in galaxies:
             try:
-                key = f"{recipe(decoding_version(galaxy))}:{galaxy.whole_key if task.companions else galaxy.image_key}"
+                entry = key(galaxy)
             except GalaxyError as error:
                 failures[galaxy.id] = str(error)
             else:
-                if (cached := store.get(key)) is None:
-                    keys[galaxy.id] = key
+                if (cached := store.get(entry)) is None:
+                    keys[galaxy.id] = entry
                 else:
                     results[galaxy.id] = task.keep(cached)
         waiting, known = [galaxy for galaxy in galaxies if galaxy.id in keys], len(results)
-        work, shares = partial(_run_parcel, replace(task, keep=bytes)), _parcels(waiting, task, workers)
+        work, shares = partial(_run_parcel, replace(task, keep=bytes), files), _parcels(waiting, task, workers)
         unsaved: list[tuple[str, bytes]] = []
         saved_at = time.monotonic()
         with progress_bar(task.description, len(waiting)) as advance:
@@ -103,23 +120,38 @@ def map_galaxies(galaxies: Sequence[Galaxy], task: Task, cache: Path | None, wor
     )
 
 
-def _parcels(galaxies: Sequence[Galaxy], task: Task, workers: int | None) -> list[list[Galaxy]]:
+def parcels[T: Item](galaxies: Sequence[T], size: int) -> Iterator[list[T]]:
+    """Yield the galaxies in order, at most ``size`` at a time, not parting a group that fits."""
+    parcel: list[T] = []
+    for _, members in groupby(galaxies, lambda galaxy: galaxy.group):
+        run = list(members)
+        for start in range(0, len(run), size):
+            if len(parcel) + len(piece := run[start : start + size]) > size:
+                yield parcel
+                parcel = []
+            parcel += piece
+    if parcel:
+        yield parcel
+
+
+def _parcels[T: Item](galaxies: Sequence[T], task: Task, workers: int | None) -> list[list[T]]:
     """Return a batch at a time, or several where they travel far or each process would unpack the same rows."""
     batches = 1
-    if galaxies and (clustered() or (task.parallel == "processes" and galaxies[0].row is not None)):
+    if galaxies and (clustered() or (task.parallel == "processes" and galaxies[0].group is not None)):
         spare = len(galaxies) // (task.batch_size * FEWEST_PARCELS_PER_SLOT * slots(workers))
         batches = min(max(spare, 1), MOST_BATCHES_PER_PARCEL)
     return list(parcels(galaxies, batches * task.batch_size))
 
 
-def _run_parcel(task: Task, parcel: Sequence[Galaxy]) -> dict[str, bytes | GalaxyError]:
+def _run_parcel[T: Item](
+    task: Task, files: Callable[[T], Sequence[Path]], parcel: Sequence[T]
+) -> dict[str, bytes | GalaxyError]:
     outcomes: dict[str, bytes | GalaxyError] = {}
     for start in range(0, len(parcel), task.batch_size):
         outcomes |= _run_batch(task, parcel[start : start + task.batch_size])
     # These files were there for its key. One worker without the mount must not pass for some bad galaxies.
     for galaxy in parcel if on_worker() else ():
-        keyed = galaxy.files if task.companions else galaxy.files[:1]
-        for path in keyed if isinstance(outcomes[galaxy.id], GalaxyError) and galaxy.known_key else ():
+        for path in files(galaxy) if isinstance(outcomes[galaxy.id], GalaxyError) else ():
             if not os.access(path, os.R_OK):
                 raise FusionError(
                     f"{path}: the worker on {platform.node()} cannot read this. "
@@ -128,7 +160,7 @@ def _run_parcel(task: Task, parcel: Sequence[Galaxy]) -> dict[str, bytes | Galax
     return outcomes
 
 
-def _run_batch(task: Task, batch: Sequence[Galaxy]) -> dict[str, bytes | GalaxyError]:
+def _run_batch(task: Task, batch: Sequence[Item]) -> dict[str, bytes | GalaxyError]:
     outcomes: dict[str, bytes | GalaxyError] = {}
     loaded = {}
     for galaxy in batch:

@@ -15,12 +15,13 @@ from scipy.sparse.csgraph import connected_components
 
 from fusion.data import sky
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.data.compute.mapping import Mapped, Task, map_galaxies
+from fusion.data.compute.mapping import Mapped, Task
 from fusion.data.copies.rendering import RENDERING, UNKNOWN, describe_rendering, rendering_table
 from fusion.data.errors import FusionError
 from fusion.data.fingerprint import FINGERPRINT_VERSION, Record, digest, fingerprint
 from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.mapping import map_galaxies
 from fusion.data.sources.source import Source
 from fusion.data.storage.cache import open_cache
 from fusion.data.storage.currency import result_key
@@ -32,7 +33,7 @@ MAX_ROWS_AT_ONE_POSITION = 2000
 
 def _rendering_and_fingerprint(galaxy: Galaxy) -> bytes:
     cutout = read_cutout(galaxy)
-    return describe_rendering(galaxy, cutout) + fingerprint(cutout.rgb())
+    return describe_rendering(cutout) + fingerprint(cutout.rgb())
 
 
 def load_roster(source: Source, cache: Path | None, read: bool = True) -> pd.DataFrame:

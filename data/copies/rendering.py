@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 
 from fusion.data.arrays import FloatArray
 from fusion.data.fingerprint import Record, thumbnail
-from fusion.data.images.decoding import PICTURE_FORMATS, Cutout
-from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.cutout import Cutout
 
 RENDERING = np.dtype(
     [("height", "<f4"), ("width", "<f4"), ("sky", "<f4"), ("noise", "<f4"), ("format", "S32"), ("bands", "S32")]
@@ -24,14 +22,14 @@ FEWEST_COMPARED, MOST_COMPARED = 10, 500
 ALIKE_DISTANCE, LARGEST_DISTANCE = 0.12, 0.55
 
 
-def describe_rendering(galaxy: Galaxy, cutout: Cutout) -> bytes:
+def describe_rendering(cutout: Cutout) -> bytes:
     """Return one `RENDERING` record. Sky and noise are in the image's own units, and NaN if its edge is."""
     patches = _edge_patches(cutout.pixels)
     if cutout.linear:
         bands = ",".join(band or "?" for band in cutout.bands)
     else:
         bands = "grey" if (patches[..., 0] == patches[..., 1]).all() and _is_grey(cutout.pixels) else "colour"
-    values = *cutout.pixels.shape[:2], *_sky_and_noise(patches), _format(galaxy, cutout).encode(), bands.encode()
+    values = *cutout.pixels.shape[:2], *_sky_and_noise(patches), cutout.format.encode(), bands.encode()
     return np.array(values, RENDERING).tobytes()
 
 
@@ -44,17 +42,6 @@ def rendering_table(records: Sequence[bytes], ids: pd.Index) -> pd.DataFrame:
 
 def _is_grey(rgb: NDArray[Any]) -> bool:
     return bool((rgb[..., 1:] == rgb[..., :1]).all())
-
-
-def _format(galaxy: Galaxy, cutout: Cutout) -> str:
-    """Name the file format with its bit depth or, for JPEG, the coarseness that its quality setting gave."""
-    if cutout.header is not None:
-        return f"FITS {cutout.header.get('BITPIX')}"
-    if galaxy.path is None or galaxy.row is not None:
-        return "array"
-    with Image.open(galaxy.path, formats=PICTURE_FORMATS) as picture:
-        steps = getattr(picture, "quantization", {}).values()
-        return f"{picture.format} {picture.mode} {sum(map(sum, steps))}"
 
 
 def _edge_patches(pixels: NDArray[Any]) -> NDArray[Any]:

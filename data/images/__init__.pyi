@@ -1,2 +1,2 @@
-from .decoding import Cutout as Cutout
-from .decoding import read_picture as read_picture
+from .cutout import Cutout as Cutout
+from .pictures import read_picture as read_picture

@@ -3,7 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fusion.data.errors import FusionError, GalaxyError
+from fusion.data.images.arrays import from_array
+from fusion.data.images.container import Container, Listing, Request, array_key
+from fusion.data.images.cutout import Cutout
 from fusion.data.limits import check_hdf5, check_size
 from fusion.data.tables import columns
 from fusion.data.tables.labels import LABEL_NAMES
@@ -34,6 +38,44 @@ FEWEST_SLAB_ROWS = 16
 # A file changed again this soon may keep the same dates, on a file system with a coarse clock.
 SECONDS_TO_SETTLE = 3.0
 _slab_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Hdf5Row(Container):
+    """One row of the dataset ``images``."""
+
+    path: Path
+    row: int
+
+    @classmethod
+    def as_source(cls, path: Path, named: Iterable[str]) -> Listing | None:
+        """Open a file with an HDF5 extension."""
+        if path.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+            return None
+        table, classes = read_catalogue(path, named)
+        return Listing(table, [cls(path, row) for row in range(len(table))], classes)
+
+    def read(self, request: Request) -> Cutout:
+        """Take the row as `from_array` does."""
+        return from_array(read_row(self.path, self.row), self.path)
+
+    def key(self) -> str:
+        """Hash the row's pixels."""
+        return array_key(read_row(self.path, self.row))
+
+    @property
+    def place(self) -> tuple[float, ...]:
+        """The row."""
+        return (self.row,)
+
+    @property
+    def group(self) -> Hashable:
+        """The slab that holds the row."""
+        return self.path, self.row // slab_rows(self.path)
+
+    def settled_state(self) -> object:
+        """Return the file's `settled_state`."""
+        return settled_state(self.path)
 
 
 def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame, tuple[str, ...]]:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from fusion.data.compute.cluster import clustered, run_all
+from fusion.data.compute.mapping import parcels
 from fusion.data.compute.progress import progress_bar
 from fusion.data.errors import GalaxyError
-from fusion.data.images import hdf5
-from fusion.data.images.galaxy import Galaxy, parcels
+from fusion.data.images.galaxy import Galaxy
 from fusion.data.storage.cache import open_cache
 from fusion.data.storage.stores import digest
 
@@ -19,28 +19,32 @@ FEWEST_TO_SHARE = 4000
 
 
 def fill_keys(galaxies: Sequence[Galaxy], cache: Path | None) -> None:
-    """Give galaxies their `Galaxy.image_key`: rows of an HDF5 file always, and image files if there is a cluster.
+    """Give galaxies their `Galaxy.image_key`: those that share a file always, and others if there is a cluster.
 
-    An HDF5 file is unpacked for this once. Its keys are cached for as long as the file system shows it untouched.
+    A shared file is unpacked for this once. Its keys are cached for as long as the file system shows it untouched.
     """
-    files: dict[Path, list[Galaxy]] = {}
+    files: dict[tuple[Path, ...], list[Galaxy]] = {}
     loose: list[Galaxy] = []
     for galaxy in galaxies:
         if galaxy.path is not None and not galaxy.known_key:
-            (loose if galaxy.row is None else files.setdefault(galaxy.path, [])).append(galaxy)
+            (files.setdefault(galaxy.container.files, []) if galaxy.container.place else loose).append(galaxy)
     if clustered():
         _compute(loose)
-    for path, rows in files.items():
-        state = hdf5.settled_state(path)
-        name = f"image keys:{digest(path, state)}"
+    for paths, rows in files.items():
+        state = rows[0].container.settled_state()
+        name = f"image keys:{digest(*paths, state)}"
         with open_cache(cache if state else None) as store:
             known = json.loads(store.get(name) or "{}")
             for galaxy in rows:
-                galaxy.learn_key(known.get(str(galaxy.row), ""))
+                galaxy.learn_key(known.get(_place(galaxy), ""))
             if lacking := [galaxy for galaxy in rows if not galaxy.known_key]:
                 _compute(lacking)
-                known |= {str(galaxy.row): galaxy.known_key for galaxy in lacking}
+                known |= {_place(galaxy): galaxy.known_key for galaxy in lacking}
                 store.put([(name, json.dumps(known).encode())])
+
+
+def _place(galaxy: Galaxy) -> str:
+    return " ".join(map(str, galaxy.container.place))
 
 
 def _compute(galaxies: list[Galaxy]) -> None:

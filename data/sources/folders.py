@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import pandas as pd
 
 from fusion.data.errors import FusionError, examples
-from fusion.data.images.decoding import image_stem
+from fusion.data.images.container import image_stem
 from fusion.data.storage import layout
 from fusion.data.tables import columns
 from fusion.data.tables.labels import PARTS, SPELLINGS

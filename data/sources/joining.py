@@ -10,7 +10,7 @@ import pandas as pd
 from fusion.data.arrays import IntArray
 from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError, examples
-from fusion.data.images.decoding import image_stem
+from fusion.data.images.container import image_stem
 from fusion.data.sources.binding import Columns, open_with
 from fusion.data.sources.source import COMPANIONS, ROLES, InMemory, Source, in_memory, open_source
 from fusion.data.storage.workdir import Workdir
@@ -75,7 +75,7 @@ def _matching_rows(source: Source, given: Source) -> IntArray:
         return [key(galaxy.path) if galaxy.path else "" for galaxy in of.cutouts]
 
     ids = given.table.index.tolist()
-    if not (given.cutouts and source.cutouts) or source.cutouts[0].row is not None:
+    if not (given.cutouts and source.cutouts) or source.cutouts[0].container.place:
         ways = [_places(source.table.index.tolist(), ids), _places(keys(source, _stem), ids)]
     else:
         forms = (lambda path: str(path.resolve()), lambda path: str(path.parts[-2:]), lambda path: path.name, _stem)

@@ -1,9 +1,9 @@
-"""A SOURCE: the galaxies of a catalogue, a folder of images or a Galaxy10-style HDF5 file."""
+"""A SOURCE: the galaxies of a catalogue, a folder of images or one file that holds both."""
 
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from fusion.data import sky
 from fusion.data.errors import FusionError, GalaxyError, examples
-from fusion.data.images import hdf5
-from fusion.data.images.decoding import image_stem, is_fits
+from fusion.data.images.arrays import Array
+from fusion.data.images.container import Listing, image_stem, open_listing
 from fusion.data.images.fits import holds_table
 from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.stamps import is_fits
 from fusion.data.sources.folders import list_folder, named_files
 from fusion.data.storage.stores import digest
 from fusion.data.tables import columns
@@ -68,7 +69,7 @@ class Source:
             )
         first: dict[str, Galaxy] = {}
         for galaxy in self.cutouts:
-            if galaxy.path and galaxy.row is None and not math.isnan(galaxy.ra):
+            if galaxy.path and not galaxy.container.place and not math.isnan(galaxy.ra):
                 other = first.setdefault(os.path.normpath(galaxy.path), galaxy)
                 if other is not galaxy and _apart(galaxy, other) and not (by_position and is_fits(galaxy.path)):
                     raise FusionError(
@@ -131,17 +132,16 @@ def open_source(source: str | Path | Source, column_names: Mapping[str, str] | N
         raise FusionError(f"{source}: no such file or folder.")
     # Links are kept: a catalogue's relative paths start from where the user sees it.
     path = Path(os.path.abspath(source))  # noqa: PTH100
-    folder: Path | None = path.parent
-    order: tuple[str, ...] = ()
+    folder, listing = path.parent, None
     if path.is_dir():
         table, folder = list_folder(path), path
-    elif path.suffix.lower() in (".h5", ".hdf5", ".hdf"):
-        (table, order), folder = hdf5.read_catalogue(path, column_names.values()), None
+    elif listing := open_listing(path, list(column_names.values())):
+        table = listing.table
     elif image_stem(path.name) and not (is_fits(path) and holds_table(path)):
         table = pd.DataFrame({"file": [path.name]})
     else:
         table = read_table(source)
-    opened = source_from_table(columns.with_names(table, column_names, ROLES), path, folder, order)
+    opened = source_from_table(columns.with_names(table, column_names, ROLES), path, listing or folder)
     return replace(opened, column_names=column_names)
 
 
@@ -167,16 +167,14 @@ def in_memory(galaxies: InMemory, catalogue: pd.DataFrame | None = None) -> Sour
         return source_from_table(table.assign(file=list(map(str, images))), path, Path.cwd())
     if columns.find_column(table, columns.ID_NAMES) is None:
         table["id"] = range(len(table))
-    source = source_from_table(table, path, None)
-    cutouts = (
-        replace(galaxy, path=None, row=None, array=np.asarray(image))
-        for galaxy, image in zip(source.cutouts, images, strict=True)
-    )
-    return replace(source, cutouts=tuple(cutouts))
+    names = _ids(table, [None] * len(table), numbered=True)
+    arrays = [Array(np.asarray(image), f"image {name}") for name, image in zip(names, images, strict=True)]
+    return source_from_table(table, path, Listing(table, arrays))
 
 
-def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, order: Iterable[str] = ()) -> Source:
-    """Build a source whose files are relative to ``folder``; with no folder, its images are the rows of ``path``."""
+def source_from_table(table: pd.DataFrame, path: Path, images: Path | Listing) -> Source:
+    """Build a source whose ``images`` are listed, or else are the files that the table names, relative to a folder."""
+    folder, order = (images, ()) if isinstance(images, Path) else (None, images.classes)
     file_column = columns.find_column(table, FILE_NAMES)
     files = named_files(table, file_column, folder)
     ids = _ids(table, files, numbered=folder is None)
@@ -193,13 +191,12 @@ def source_from_table(table: pd.DataFrame, path: Path, folder: Path | None, orde
         index=pd.Index(ids, name="id"),
     )
     cutouts: tuple[Galaxy, ...] = ()
-    if folder is None:
-        cutouts = tuple(Galaxy(name, path, row, ra[row], dec[row]) for row, name in enumerate(ids))
+    if isinstance(images, Listing):
+        cutouts = tuple(map(Galaxy, ids, images.containers, ra, dec, strict=True))
     elif file_column:
         weight, mask, segmap, psf = (named_files(table, _companion_column(table, role), folder) for role in COMPANIONS)
         cutouts = tuple(
-            Galaxy(name, files[n], None, ra[n], dec[n], weight[n], mask[n], segmap[n], psf[n])
-            for n, name in enumerate(ids)
+            Galaxy(name, files[n], ra[n], dec[n], weight[n], mask[n], segmap[n], psf[n]) for n, name in enumerate(ids)
         )
     flag = columns.find_column(table, ["simulated"])
     simulated = flag is not None and columns.texts(table, flag).str.lower().isin(["true", "1", "yes"]).any()

@@ -13,7 +13,7 @@ from fusion.data import sky
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.copies.matching import directions
 from fusion.data.errors import FusionError, examples, require_range
-from fusion.data.images.decoding import image_stem
+from fusion.data.images.container import image_stem
 from fusion.data.sources.source import Source
 from fusion.data.surveys.schemas import BUILT_IN, MAX_ANSWERS, Question, Schema, read_schema
 from fusion.data.tables import columns

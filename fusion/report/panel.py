@@ -53,9 +53,9 @@ def write_panels(
             require_invertible(list(galaxies.values()))
         for name in ids:
             with naming(galaxies[name]):
-                cutout, companions = load(galaxies[name], settings)
+                cutout = load(galaxies[name], settings)
                 try:
-                    scene = cutout_scene(cutout, settings, companions)
+                    scene = cutout_scene(cutout, settings)
                 except UnmeasurableError as error:
                     raise GalaxyError("no source was found at the target's position") from error
             title = f"{name}{' (simulated)' if opened.simulated else ''}"

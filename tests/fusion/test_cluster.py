@@ -21,6 +21,7 @@ from fusion.data.compute import mapping
 from fusion.data.compute.cluster import on_cluster, run_all
 from fusion.data.errors import FusionError
 from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.mapping import map_galaxies
 from fusion.data.sources.simulate import simulate_hdf5
 from fusion.features.store import Features
 
@@ -162,12 +163,12 @@ def test_a_bad_galaxy_is_listed_but_a_worker_without_the_files_ends_the_run(sche
     galaxies = [Galaxy(name, tmp_path / name) for name in "abc"]
     task = mapping.Task("Reading", "read", lambda galaxy: bytes(1 // (galaxy.path.read_text() == "a")))
     with on_cluster(scheduler):
-        mapped = mapping.map_galaxies(galaxies, task, None)
+        mapped = map_galaxies(galaxies, task, None)
         assert [reason.split(": ")[1] for reason in mapped.failures.values()] == ["ZeroDivisionError", "no such file"]
         # The key is known by now, so to the worker this is a file that only the client can see.
         (tmp_path / "a").unlink()
         with pytest.raises(FusionError, match="Workers must see the images at the same paths"):
-            mapping.map_galaxies(galaxies, task, None)
+            map_galaxies(galaxies, task, None)
 
 
 def test_a_worker_with_another_release_is_refused(scheduler, monkeypatch):
@@ -201,10 +202,10 @@ def test_a_scheduler_lost_in_mid_run_is_one_message_and_the_run_resumes(doomed, 
         kill()
 
     with pytest.raises(FusionError, match="The cluster was lost"), on_cluster(address):
-        mapping.map_galaxies(galaxies, replace(task, keep=keep_and_kill), tmp_path / "cache")
+        map_galaxies(galaxies, replace(task, keep=keep_and_kill), tmp_path / "cache")
     assert not [record for record in caplog.records if record.name == log.name and record.exc_info]
     with on_cluster(scheduler):
-        resumed = mapping.map_galaxies(galaxies, task, tmp_path / "cache")
+        resumed = map_galaxies(galaxies, task, tmp_path / "cache")
     assert 0 < len(kept) == 100 - resumed.computed
     assert resumed.results == {galaxy.id: galaxy.id.encode() for galaxy in galaxies}
 

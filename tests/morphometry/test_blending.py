@@ -5,7 +5,7 @@ import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from fusion.data.images.decoding import Cutout
+from fusion.data.images.cutout import Cutout
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.stretch import legacy_rgb
 from fusion.data.sources.simulate import NOISE, RED

@@ -1,14 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
 from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.images.decoding import Cutout
+from fusion.data.images.cutout import Cutout
 from fusion.data.images.stretch import legacy_rgb
 from fusion.data.sources.simulate import NOISE, RED
 from fusion.morphometry import STATISTICS, Caution, MorphometrySettings, measure, measure_cutout
-from fusion.morphometry.companions import Companions, noise_map
 from fusion.morphometry.inversion import invert_legacy
+from fusion.morphometry.weights import noise_map
 
 INVERT = MorphometrySettings(invert=True)
 
@@ -75,8 +77,8 @@ def test_a_cubes_band_is_chosen_by_name_or_number(sersic, noise):
 def test_with_a_segmap_the_sky_is_subtracted_only_if_it_is_still_there(galaxy, five):
     segmap = np.pad(np.ones((61, 61), int), 20)
     as_given = five(measure(galaxy, segmap))
-    assert five(measure_cutout(linear(galaxy), companions=Companions(segmap=segmap))) == pytest.approx(as_given)
-    with_sky = measure_cutout(linear(galaxy + 1000), companions=Companions(segmap=segmap))
+    assert five(measure_cutout(replace(linear(galaxy), segmap=segmap))) == pytest.approx(as_given)
+    with_sky = measure_cutout(replace(linear(galaxy + 1000), segmap=segmap))
     assert five(with_sky) == pytest.approx(as_given, abs=0.01)
 
 
@@ -113,8 +115,8 @@ def test_the_extended_fit_recovers_a_sersic_profile_in_any_units(sersic, noise):
     psf = np.zeros((11, 11))
     psf[5, 5] = 1
     image = (sersic(81, 6, 1.5, axis_ratio=0.6) + noise(81)) * 1e-12
-    companions = Companions(psf=gaussian_filter(psf, 1.2))
-    fit = measure_cutout(linear(image), MorphometrySettings(extended=True), companions).extended
+    cutout = replace(linear(image), psf=gaussian_filter(psf, 1.2))
+    fit = measure_cutout(cutout, MorphometrySettings(extended=True)).extended
     assert (fit["sersic_n"], fit["sersic_rhalf"], fit["sersic_ellip"]) == pytest.approx((1.5, 6, 0.4), rel=0.05)
     assert fit["sersic_flag"] == "ok"
 

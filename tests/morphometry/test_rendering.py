@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.images.decoding import Cutout, read_cutout
+from fusion.data.images.cutout import Cutout
+from fusion.data.images.decoding import read_cutout
 from fusion.data.images.stretch import legacy_rgb
 from fusion.data.sources.source import open_source
 from fusion.morphometry import MorphometrySettings, measure_cutout, measure_morphometry

@@ -4,9 +4,10 @@ import shutil
 import pandas as pd
 import pytest
 
-from fusion.data.compute.mapping import Task, map_galaxies
+from fusion.data.compute.mapping import Task
 from fusion.data.errors import FusionError
 from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.mapping import map_galaxies
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.currency import REVISIONS
 from fusion.data.storage.stores import read_json, read_parquet, write_parquet

@@ -7,7 +7,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from fusion.data.copies.search import Copy, find_copies, through_equals
 from fusion.data.fingerprint import fingerprint
-from fusion.data.images.decoding import read_picture
+from fusion.data.images.pictures import read_picture
 from fusion.data.sources.simulate import CLASSES, simulate_galaxy
 
 

@@ -9,15 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fusion
+from fusion.data.compute.mapping import parcels
 from fusion.data.images import hdf5
-from fusion.data.images.galaxy import Galaxy, parcels
+from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.keys import fill_keys
 from fusion.data.sources.simulate import CLASSES, simulate_hdf5
 from fusion.data.sources.source import open_source
 from fusion.features.training.pixel_cache import PixelCache
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (70, 8, 8, 3), np.uint8)
-KEYS = [Galaxy("", array=image).image_key for image in PIXELS]
+KEYS = [Galaxy("", image).image_key for image in PIXELS]
 
 
 def written(path, **storage):
@@ -53,7 +54,7 @@ def test_any_chunking_gives_the_same_rows_a_bounded_slab_at_a_time(tmp_path, mon
 @given(size=st.integers(1, 80), step=st.integers(1, 4))
 def test_parcels_keep_the_order_and_part_no_slab_that_fits(tmp_path_factory, size, step):
     path = written(tmp_path_factory.mktemp("parcels") / "g.h5", chunks=(20, 4, 4, 1))
-    found = [[each.row for each in parcel] for parcel in parcels(open_source(path).galaxies()[::step], size)]
+    found = [[each.container.row for each in parcel] for parcel in parcels(open_source(path).galaxies()[::step], size)]
     assert [row for parcel in found for row in parcel] == list(range(0, 70, step))
     assert max(map(len, found)) <= size
     assert size < 20 or sum(len({row // 20 for row in parcel}) for parcel in found) == 4
@@ -122,7 +123,9 @@ def test_a_shuffled_pixel_cache_unpacks_each_slab_once(tmp_path, monkeypatch):
     order = np.random.default_rng(0).permutation(70)
     galaxies = open_source(written(tmp_path / "g.h5", compression="gzip", chunks=(16, 8, 8, 3))).galaxies()
     cache = partial(PixelCache, [galaxies[row] for row in order], tmp_path / "plates", np.array)
-    monkeypatch.setattr("fusion.features.training.pixel_cache.read_rgb", Galaxy.stored_array)
+    monkeypatch.setattr(
+        "fusion.features.training.pixel_cache.read_rgb", lambda each: hdf5.read_row(each.path, each.container.row)
+    )
     assert slabs_unpacked(cache) == 5
     np.testing.assert_array_equal([cache()[place] for place in range(70)], PIXELS[order])
 

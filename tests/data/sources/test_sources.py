@@ -312,10 +312,10 @@ def test_a_dark_8_bit_picture_is_read_as_it_is(tmp_path):
 
 def test_floats_on_neither_scale_are_refused_and_not_shown_as_black():
     for top in (1, 255):
-        np.testing.assert_equal(read_rgb(Galaxy("g", array=GALAXY.rgb() / 255 * top)), GALAXY.rgb())
+        np.testing.assert_equal(read_rgb(Galaxy("g", GALAXY.rgb() / 255 * top)), GALAXY.rgb())
     for top in (0.01, 1.02):
         with pytest.raises(GalaxyError, match=f"at most {top} of .* shows as black"):
-            read_rgb(Galaxy("g", array=GALAXY.rgb() / GALAXY.rgb().max() * top))
+            read_rgb(Galaxy("g", GALAXY.rgb() / GALAXY.rgb().max() * top))
 
 
 def cube(path, order="grz", scale=1.0, **cards):

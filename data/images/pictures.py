@@ -1,0 +1,65 @@
+"""PNG, JPEG and other pictures in display colours."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fusion.data.arrays import ByteArray
+from fusion.data.errors import GalaxyError
+from fusion.data.images.arrays import check_brightness, from_array
+from fusion.data.images.container import Container, Request
+from fusion.data.images.cutout import Cutout
+from fusion.data.limits import MAX_SIDE, MIN_SIDE, check_size
+
+# Pillow would otherwise try every decoder it has, one of which runs Ghostscript.
+PICTURE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF")
+
+
+@dataclass(frozen=True)
+class Picture(Container):
+    """A picture of one galaxy."""
+
+    path: Path
+    # The last five are not decoded, but count as galaxies so that they are listed as failures.
+    suffix = r"\.(png|jpe?g|jfif|tiff?|webp|bmp|gif|avif|heic|jp2|jxl|p[gp]m)"
+
+    def read(self, request: Request) -> Cutout:
+        """Decode it as `read_picture` does."""
+        pixels, stored = _decode(self.path)
+        return Cutout(pixels, where=self.path, format=stored)
+
+
+def read_picture(path: Path) -> ByteArray:
+    """Decode a file in one of `PICTURE_FORMATS` to 8-bit RGB. Transparent pixels are black sky."""
+    return _decode(path)[0]
+
+
+def _decode(path: Path) -> tuple[ByteArray, str]:
+    try:
+        with Image.open(path, formats=PICTURE_FORMATS) as picture:
+            check_size(path, picture.height, picture.width)
+            # A JPEG's quantization steps tell its quality setting.
+            stored = f"{picture.format} {picture.mode} {sum(map(sum, getattr(picture, 'quantization', {}).values()))}"
+            if picture.mode == "F" or (picture.mode == "I" and picture.format != "PNG"):
+                raise GalaxyError(f"{path}: its 32-bit pixels are not display colours. Store linear flux as FITS")
+            if picture.mode.startswith("I"):
+                return from_array(np.asarray(picture).astype(np.uint16), path).pixels, stored
+            # Pillow keeps the high byte of 16-bit colour, whose depth shows only in its plan for decoding.
+            deep = re.search(r";16[BLN]", str(picture.tile))
+            if picture.has_transparency_data:
+                black = Image.new("RGBA", picture.size, "black")
+                pixels = np.asarray(Image.alpha_composite(black, picture.convert("RGBA")).convert("RGB"))
+            else:
+                pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+            if deep:
+                check_brightness(path, 256 * int(pixels.max()) + 255, 65535)
+            return pixels, stored
+    except Image.UnidentifiedImageError as error:
+        raise GalaxyError(f"{path}: not a PNG or JPEG image") from error
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise GalaxyError(f"{path}: the image is too large; a side must be {MIN_SIDE} to {MAX_SIDE}") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        raise GalaxyError(f"{path}: the image cannot be decoded ({error})") from error
