@@ -122,8 +122,8 @@ class FitsImage:
         start = 0
         for layer in self._layers:
             planes = slice(start, start := start + len(layer.bands))
-            for extension, bad in layer.masks:
-                mask[planes] |= (extension.bits(rows, columns) & np.array(bad)[:, None, None]) != 0
+            for own in layer.masks:
+                mask[planes] |= own.read(rows, columns)
             if noise is not None and layer.noise:
                 values = layer.noise.values(rows, columns)
                 unusable = ~((values > 0) & (values < np.inf))

@@ -74,7 +74,8 @@ class Extension:
         self._tile = tuple(map(int, getattr(unit, "tile_shape", ())))
         self._type = np.dtype(STORED_TYPES[self.header["BITPIX"]])
         self._scale, self._zero = float(card(self.header, "BSCALE", 1)), float(card(self.header, "BZERO", 0))
-        self._blank = None if self._type.kind == "f" else card(self.header, "BLANK")
+        # The standard keeps BLANK for integers. Floats carry it too, but a zero there is left over from a conversion.
+        self._blank = card(self.header, "BLANK") or (None if self._type.kind == "f" else card(self.header, "BLANK"))
         self._softening = float(card(self.header, "BSOFTEN", 0))
         self._offset = float(card(self.header, "BOFFSET", 0)) if self._softening else 0
 

@@ -6,21 +6,22 @@ from typing import Any
 
 from fusion.data.images.fits_bands import filter_name, known_band, plane_names
 from fusion.data.images.fits_file import Extension, card, text
-from fusion.data.images.fits_quality import KINDS, NOISE_POWERS, bad_bits, noise_kind
+from fusion.data.images.fits_quality import KINDS, NOISE_POWERS, Mask, mask_of, noise_kind
 
 KIND_CARDS = ("IMAGETYP", "EXTTYPE", "PRODTYPE", "HDUCLAS2")
+FILLER_WORDS = ("BAND", "DATA", "FLUX", "IMG", "MAP")
 GRID_CARDS = ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2", "CD1_1", "CD1_2", "PC1_1", "PC1_2", "CDELT1")
 
 
 @dataclass(frozen=True)
 class Layer:
-    """An extension of flux with a name (or "") for each plane, its noise, and its masks with each band's bad bits."""
+    """An extension of flux with a name (or "") for each plane, its noise map and its masks."""
 
     flux: Extension
     bands: tuple[str, ...]
     noise: Extension | None = None
     noise_kind: str = "weight"
-    masks: tuple[tuple[Extension, tuple[int, ...]], ...] = ()
+    masks: tuple[Mask, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _describe(extension: Extension) -> _Described:
         kind for key in KIND_CARDS if (kind := KINDS.get(text(header, key).upper(), "science")) != "science"
     ]
     kind = next((kind for kind in kinds if kind != "science"), "science" if kinds else "")
-    label = "-".join(word for word in words if word.upper() not in KINDS)
+    label = "-".join(word for word in words if word.upper() not in KINDS and word.upper() not in FILLER_WORDS)
     band = known_band(label)
     return _Described(extension, kind, band or filter_name(header), "" if band else label.upper())
 
@@ -75,11 +76,7 @@ def _layer(image: _Described, images: list[_Described], described: list[_Describ
         bands = (image.band,) if image.band else bands or (filter_name(primary),)
     bands = bands or plane_names(primary, flux.planes) or ("",) * min(flux.planes, 2**16)
     own = [each for each in described if _belongs(each, image, images, described)]
-    masks = tuple(
-        (each.extension, tuple(bad_bits(each.extension.header, primary, band) for band in bands))
-        for each in own
-        if each.kind == "mask"
-    )
+    masks = tuple(mask_of(each.extension, primary, bands) for each in own if each.kind == "mask")
     noises = sorted((each for each in own if each.kind in NOISE_POWERS), key=lambda each: each.kind == "weight")
     if not noises:
         return Layer(flux, bands, masks=masks)
@@ -91,7 +88,7 @@ def _fits(aid: _Described, image: _Described) -> bool:
     return (
         aid.extension.shape == image.extension.shape
         and aid.extension.planes in (1, image.extension.planes)
-        and aid.label in ("", "MAP", image.label)
+        and aid.label in ("", image.label)
         and (not aid.band or not image.band or aid.band.lower() == image.band.lower())
     )
 
