@@ -21,7 +21,7 @@ from fusion.morphometry.resampling import error_bars
 from fusion.morphometry.result import Morphometry
 from fusion.morphometry.scene import Scene, make_scene
 from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
-from fusion.morphometry.sky import measure_sky, padding
+from fusion.morphometry.sky import has_empty_sky, measure_sky, padding
 from fusion.morphometry.weights import noise_map
 
 # An image that comes with a segmap keeps its own sky subtraction unless it is off by this many times the noise.
@@ -95,7 +95,8 @@ def cutout_scene(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> Sc
     if segmap is None and weight is None:
         return scene
     level, noise = measure_sky(scene.image, scene.sky_pixels())
-    if segmap is not None and abs(level) > (MAX_SKY_RESIDUAL * noise if cutout.linear else 0):
+    offset = segmap is not None and abs(level) > (MAX_SKY_RESIDUAL * noise if cutout.linear else 0)
+    if offset and not (cutout.linear and has_empty_sky(image)):
         scene = replace(scene, image=scene.image - level)
     if weight is not None:
         kind = cutout.weight_kind or settings.weight_kind
@@ -112,11 +113,11 @@ def _band(cutout: Cutout, settings: MorphometrySettings) -> tuple[FloatArray, Bo
     if settings.invert:
         if refusal := picture_refusal(signs_of(cutout.pixels)):
             raise GalaxyError(refusal)
-        return invert_legacy(cutout.pixels, settings.band or "r"), padding(grey)
+        return invert_legacy(cutout.pixels, settings.band or "r"), padding(grey, stretched=True)
     if settings.band is not None:
         raise GalaxyError("a picture has no bands to choose from, unless it is in Legacy Survey colours: add --invert")
     # Many stretches show the sky itself as black, so black is padding only where the sky is brighter.
-    blank = padding(grey)
+    blank = padding(grey, stretched=True)
     if blank.any() and np.count_nonzero(grey[~blank] < 4 / 255) > 0.05 * np.count_nonzero(~blank):
         blank[:] = False
     return grey, blank

@@ -14,6 +14,7 @@ MIN_SKY_SHARE = 0.05
 SKY_MARGIN = 9
 ROUGHNESS_LAG = 8
 MIN_NOISY_SHARE = 0.12
+MIN_FILLED_SHARE = 0.35
 _PATCH = np.ones((7, 7), np.uint8)
 
 
@@ -66,14 +67,36 @@ def measure_sky(image: FloatArray, sky: BoolArray) -> tuple[float, float]:
     return float(values.mean()), float(values.std())
 
 
-def padding(image: FloatArray) -> BoolArray:
+def padding(image: FloatArray, *, stretched: bool = False) -> BoolArray:
     """Return the patches of exact zeros that fill a noisy image where the survey has no data."""
-    blank = cv2.morphologyEx((image == 0).view(np.uint8), cv2.MORPH_OPEN, _PATCH).view(np.bool_)
-    if blank.any():
-        # Around a noise-free model, zeros are the sky. Noise makes a peak along a row at about one pixel in three.
-        middle = image[:, 1:-1]
-        peaks = np.count_nonzero((middle > image[:, :-2]) & (middle > image[:, 2:]))
-        below = np.count_nonzero(image < 0)
-        if max(peaks, below) < MIN_NOISY_SHARE * np.count_nonzero(~blank):
-            blank[:] = False
+    blank = _zero_patches(image)
+    if blank.any() and (_is_noise_free(image, blank) or (not stretched and _fades_out(image, blank))):
+        blank[:] = False
     return blank
+
+
+def has_empty_sky(image: FloatArray) -> bool:
+    """Tell whether linear flux lies on a sky of exact zeros, as counts of a simulation's particles do."""
+    blank = _zero_patches(image)
+    return bool(blank.any()) and _fades_out(image, blank)
+
+
+def _zero_patches(image: FloatArray) -> BoolArray:
+    return cv2.morphologyEx((image == 0).view(np.uint8), cv2.MORPH_OPEN, _PATCH).view(np.bool_)
+
+
+def _is_noise_free(image: FloatArray, blank: BoolArray) -> bool:
+    # Noise makes a peak along a row at about one pixel in three.
+    middle = image[:, 1:-1]
+    peaks = np.count_nonzero((middle > image[:, :-2]) & (middle > image[:, 2:]))
+    return bool(max(peaks, np.count_nonzero(image < 0)) < MIN_NOISY_SHARE * np.count_nonzero(~blank))
+
+
+def _fades_out(image: FloatArray, blank: BoolArray) -> bool:
+    """Tell whether light thins out or dims towards the zeros. Padding instead cuts through a sky at its full level."""
+    filled = ~blank & np.isfinite(image)
+    near, beside = (image[filled & (cv2.dilate(blank.view(np.uint8), _PATCH[:side, :side]) > 0)] for side in (7, 3))
+    if not beside.size or (image < 0).any():
+        return False
+    sparse = np.count_nonzero(near) < MIN_FILLED_SHARE * near.size
+    return bool(sparse or beside.mean() < 0.5 * np.median(image[filled]))

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.images.fits_bands import nanomaggies_in_unit, plane_names, usual_case
+from fusion.data.images.fits_bands import nanomaggies_in_unit, plane_names, unit_factors, usual_case
 from fusion.data.images.fits_file import open_units, quietly, reading
 from fusion.data.images.fits_layout import Layer, find_grids
 from fusion.data.images.fits_quality import NOISE_POWERS
 from fusion.data.images.fits_wcs import celestial_wcs, pixel_positions
-from fusion.data.limits import MAX_PLANES, MAX_SIDE, MAX_VALUES, check_size
+from fusion.data.limits import MAX_PLANES, MAX_SIDE, MAX_VALUES, MIN_SIDE, check_size
 
 __all__ = ["FitsImage", "Window", "holds_table", "nanomaggies_in_unit", "open_fits"]
 
@@ -64,6 +64,8 @@ class FitsImage:
         if self.bands == ("", "", ""):
             self.bands = ("g", "r", "z")
         self._units, self._layers = units, layers
+        factors = unit_factors([layer.flux.header for layer in layers])
+        self._factors = np.repeat(factors, [len(layer.bands) for layer in layers])[:, None, None] if factors else None
         self._has_noise = any(layer.noise for layer in layers)
         self._has_mask = self._has_noise or any(layer.masks for layer in layers)
         self._relative = self._has_noise and any(layer.noise_kind == "weight" for layer in layers)
@@ -112,6 +114,8 @@ class FitsImage:
         """
         rows, columns = self._inside(rows, columns)
         pixels = self._values(rows, columns)
+        if self._factors is not None:
+            pixels *= self._factors
         if len(pixels) > 1 and pixels.size and not pixels[:, 0, 0].all():
             empty = ~np.nan_to_num(pixels).any(axis=(1, 2))
             if not empty.all():
@@ -130,7 +134,8 @@ class FitsImage:
                 values[unusable] = np.nan
                 noise[planes] = values ** NOISE_POWERS[layer.noise_kind]
                 mask[planes] |= unusable
-        noise = None if noise is None else noise.transpose(1, 2, 0)
+        if noise is not None:
+            noise = (noise if self._factors is None else noise * self._factors).transpose(1, 2, 0)
         return Window(pixels.transpose(1, 2, 0), mask.transpose(1, 2, 0), noise, self._relative)
 
     def values(self, rows: slice = ALL, columns: slice = ALL) -> FloatArray:
@@ -179,6 +184,8 @@ def open_fits(path: Path, hdu: int | str | None = None) -> FitsImage:
             if any(unit.is_image and unit.shape for unit in (units if hdu is None else [units[hdu]])):
                 raise GalaxyError(f"{path}: the data have one axis, so they are not an image")
             raise GalaxyError(f"{path}: {'the file' if hdu is None else f'extension {hdu}'} holds no image")
+        if allowed[0].shape[1] <= 4 and allowed[0].planes >= MIN_SIDE:
+            raise GalaxyError(f"{path}: its bands run along NAXIS1. Save the array shaped (bands, height, width)")
         first, *rest = find_grids(extensions, units[0].header, None if hdu is None else allowed[0])
         return FitsImage(path, units, first, tuple(FitsImage(path, units, layers) for layers in rest))
 

@@ -73,3 +73,11 @@ def nanomaggies_in_unit(header: Any, where: object) -> float:
             "Convert it and set BUNIT, or save one band alone"
         )
     return 10.0 ** (9 + PREFIX_POWERS[found["prefix"].lower()]) / (JANSKYS_IN_MAGGY if found["jansky"] else 1)
+
+
+def unit_factors(headers: Sequence[Any]) -> list[float]:
+    """Return what brings each extension to the first one's unit of flux, or [] if there is no need or no way."""
+    units = {text(header, "BUNIT") for header in headers}
+    if len(units) == 1 or not all(map(FLUX_UNIT.fullmatch, units)):
+        return []
+    return [nanomaggies_in_unit(header, "") / nanomaggies_in_unit(headers[0], "") for header in headers]

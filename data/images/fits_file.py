@@ -1,5 +1,6 @@
 """Open a FITS file, packed or not, and read windows of its image extensions without loading them."""
 
+import copy
 import math
 import mmap
 import sys
@@ -71,6 +72,8 @@ class Extension:
         self.shape: tuple[int, ...] = unit.shape[-2:]
         self.planes = math.prod(unit.shape[:-2])
         self._unit, self._content = unit, content
+        self._cube: Extension | None = None
+        self._planes = slice(None)
         self._tile = tuple(map(int, getattr(unit, "tile_shape", ())))
         self._type = np.dtype(STORED_TYPES[self.header["BITPIX"]])
         self._scale, self._zero = float(card(self.header, "BSCALE", 1)), float(card(self.header, "BZERO", 0))
@@ -79,8 +82,16 @@ class Extension:
         self._softening = float(card(self.header, "BSOFTEN", 0))
         self._offset = float(card(self.header, "BOFFSET", 0)) if self._softening else 0
 
+    def plane(self, number: int) -> Extension:
+        """Return one plane as an extension of its own."""
+        single = copy.copy(self)
+        single.planes, single._cube, single._planes = 1, self, slice(number, number + 1)
+        return single
+
     def stored(self, rows: slice, columns: slice) -> NDArray[Any]:
         """Return a window's numbers as the file has them, shaped (planes, height, width). The slices lie inside."""
+        if self._cube:
+            return self._cube.stored(rows, columns)[self._planes]
         if not self._tile:
             return self._mapped[:, rows, columns]
         if math.prod(self._tile) * self._type.itemsize > MAX_CHUNK_BYTES:
@@ -147,6 +158,9 @@ def open_units(path: Path) -> tuple[Any, list[Extension]]:
 
     with reading(path):
         content = _content(path)
+        # Astropy would unpack, with no limit, what is packed a second time or in another way.
+        if content[:6] != b"SIMPLE":
+            raise ValueError("it does not begin with SIMPLE")
         with quietly():
             units = fits.open(content, memmap=False, lazy_load_hdus=False, do_not_scale_image_data=True)
             last = units[-1].fileinfo()

@@ -6,7 +6,8 @@ from typing import Any
 
 from fusion.data.images.fits_bands import filter_name, known_band, plane_names
 from fusion.data.images.fits_file import Extension, card, text
-from fusion.data.images.fits_quality import KINDS, NOISE_POWERS, Mask, mask_of, noise_kind
+from fusion.data.images.fits_planes import plane_kinds
+from fusion.data.images.fits_quality import EVERY_BIT, KINDS, NOISE_POWERS, Mask, mask_of, noise_kind
 
 KIND_CARDS = ("IMAGETYP", "EXTTYPE", "PRODTYPE", "HDUCLAS2")
 FILLER_WORDS = ("BAND", "DATA", "FLUX", "IMG", "MAP")
@@ -74,7 +75,12 @@ def _layer(image: _Described, images: list[_Described], described: list[_Describ
     bands = plane_names(flux.header, flux.planes)
     if flux.planes == 1:
         bands = (image.band,) if image.band else bands or (filter_name(primary),)
-    bands = bands or plane_names(primary, flux.planes) or ("",) * min(flux.planes, 2**16)
+    bands = bands or plane_names(primary, flux.planes)
+    if not bands and described and (kinds := plane_kinds(flux)):
+        planes = {kind: flux.plane(kinds.index(kind)) for kind in kinds}
+        masks = tuple(Mask(flux.plane(number), (EVERY_BIT,)) for number, kind in enumerate(kinds) if kind == "mask")
+        return Layer(planes["science"], (image.band,), planes.get("weight"), masks=masks)
+    bands = bands or ("",) * min(flux.planes, 2**16)
     own = [each for each in described if _belongs(each, image, images, described)]
     masks = tuple(mask_of(each.extension, primary, bands) for each in own if each.kind == "mask")
     noises = sorted((each for each in own if each.kind in NOISE_POWERS), key=lambda each: each.kind == "weight")

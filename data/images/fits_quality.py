@@ -29,7 +29,18 @@ DECLARED_NOISE = {
 }
 EVERY_BIT = -1
 # Rubin, HSC and SPHEREx name their bit planes in the header. The others, such as DETECTED, describe good pixels.
-BAD_PLANES = {"BAD", "SAT", "SATURATED", "NO_DATA", "UNMASKEDNAN", "MISSING_DATA", "NONFUNC", "HOT", "COLD", "TRANSIENT"}
+BAD_PLANES = {
+    "BAD",
+    "SAT",
+    "SATURATED",
+    "NO_DATA",
+    "UNMASKEDNAN",
+    "MISSING_DATA",
+    "NONFUNC",
+    "HOT",
+    "COLD",
+    "TRANSIENT",
+}
 # A coadd has these wherever any one of its exposures had, which in a deep one is much of the sky.
 INHERITED_PLANES = {"INTRP", "INTERPOLATED", "CR", "COSMIC_RAY", "EDGE", "STREAK"}
 MAX_INHERITED_SHARE = 0.2
