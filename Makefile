@@ -6,7 +6,7 @@ PARTS := data features morphometry cli
 DATA ?= ../shared/data
 OUT ?= bench-run
 
-.PHONY: setup demo test lint typecheck bench
+.PHONY: setup demo test lint typecheck docs bench
 
 setup: .venv/installed
 
@@ -25,6 +25,11 @@ demo: setup
 # A process a core, each with one thread and whole files, so that a file's fixtures are made once.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The manual as a site, at build/docs/index.html.
+docs: setup
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/docs
 
 # ONLY names some of the targets in benchmarks/Makefile.
 bench: .venv/benchmarks

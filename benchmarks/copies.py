@@ -1,6 +1,6 @@
 """Measure the pixel matcher: `python benchmarks/copies.py DATA [--among SOURCE]`.
 
-DATA holds the public sets named in `SETS` and `GENERATOR_SETS`. See docs/matching.md for the method.
+DATA holds the public sets named in `SETS` and `GENERATOR_SETS`. The method is in docs/reference/matching.md.
 """
 
 import argparse

@@ -32,7 +32,7 @@ from fusion.data.surveys.schemas import read_schema
 from fusion.features.backbones import hub
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
 COMMANDS = get_command(app).commands
 SHELLS, DATA = ("sh", "bash"), ("text", "csv", "json", "toml")
 
@@ -79,7 +79,7 @@ def runnable(page):
 
 
 def each_page(pages=PAGES):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
 def write_other_inputs(folder, table):
@@ -195,7 +195,7 @@ def links(page):
     ]
 
 
-@each_page()
+@each_page([*PAGES, ROOT / "CHANGELOG.md"])
 def test_every_link_leads_somewhere(page):
     for target, anchor in links(page):
         assert target.exists() and ROOT in target.parents, target
@@ -206,6 +206,11 @@ def test_the_readme_links_to_every_page():
     assert set(PAGES[1:]) <= {target for target, _ in links(PAGES[0])}
 
 
+def test_the_citation_and_the_changelog_name_this_release():
+    assert f"\nversion: {fusion.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+    assert f"\n## {fusion.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+
+
 def test_the_page_on_files_names_all_of_them():
-    named = {span.content.strip("/") for span in inline(ROOT / "docs/files.md", "code_inline")}
+    named = {span.content.strip("/") for span in inline(ROOT / "docs/reference/files.md", "code_inline")}
     assert {name.split("/")[0] for name in (*layout.OUTPUTS, layout.CACHE, layout.SOURCE_RECORD)} <= named
