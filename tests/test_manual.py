@@ -34,7 +34,7 @@ from fusion.features.backbones import hub
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
 COMMANDS = get_command(app).commands
-SHELLS, DATA = ("sh", "bash"), ("text", "csv", "json", "toml")
+SHELLS, DATA = ("sh", "bash"), ("text", "json", "toml")
 
 
 @dataclass(frozen=True)
