@@ -2,12 +2,12 @@
 
 import io
 import json
-import time
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import requests
 
 from fusion.data import sky
 from fusion.data.arrays import FloatArray
@@ -15,6 +15,7 @@ from fusion.data.compute.progress import progress_bar
 from fusion.data.errors import FusionError
 from fusion.data.sources.source import Source, open_source
 from fusion.data.storage.cache import open_cache
+from fusion.data.surveys import web
 from fusion.data.tables import columns
 
 DATA_RELEASE = 17
@@ -24,8 +25,6 @@ FIELDS = ("ra", "dec", "dered_u", "dered_g", "dered_r")
 # The nearest detection is the same for any radius that reaches it, so one wide query serves every match radius.
 MAX_RADIUS_ARCSEC = 60.0
 BATCH = 500
-# SkyServer allows a client 60 queries a minute.
-PAUSE_SECONDS = 1.0
 TIMEOUT_SECONDS = 300
 
 
@@ -41,14 +40,13 @@ def query_sdss(source: str | Path | Source, cache: Path | None = None) -> pd.Dat
             f"{opened.path}: --sdss needs positions. Add columns 'ra' and 'dec', or pick them with --column."
         )
     keys = [f"{SURVEY} {' '.join(FIELDS)} nearest {ra:.7f} {dec:.7f}" for ra, dec in positions]
-    with open_cache(cache) as kept:
+    with open_cache(cache) as kept, web.open_session(web.SKYSERVER_REQUESTS_A_MINUTE) as session:
         answers = [kept.get(key) for key in keys]
         wanted = [row for row, answer in enumerate(answers) if answer is None]
         with progress_bar(f"Asking {SURVEY}", len(wanted)) as advance:
             for start in range(0, len(wanted), BATCH):
-                time.sleep(PAUSE_SECONDS if start else 0)
                 rows = wanted[start : start + BATCH]
-                for row, detection in zip(rows, _nearest(positions[rows]), strict=True):
+                for row, detection in zip(rows, _nearest(session, positions[rows]), strict=True):
                     answers[row] = json.dumps(detection).encode()
                 kept.put((keys[row], answers[row] or b"") for row in rows)
                 advance(len(rows))
@@ -60,32 +58,36 @@ def query_sdss(source: str | Path | Source, cache: Path | None = None) -> pd.Dat
     return table
 
 
-def _nearest(positions: FloatArray) -> list[list[str]]:
+def _nearest(session: requests.Session, positions: FloatArray) -> list[list[str]]:
     """Return for each position its detection's objid and `FIELDS` as text, or nothing."""
-    table = _parse(_ask(positions))
+    table = _parse(_ask(session, positions))
     theirs = sky.unit_vectors(*columns.positions(table))
     rows = sky.nearest_within(sky.unit_vectors(*positions.T), theirs, MAX_RADIUS_ARCSEC)
     cells = table.to_numpy().tolist()
     return [cells[row] if row >= 0 else [] for row in rows]
 
 
-def _ask(positions: FloatArray) -> str:
+def _ask(session: requests.Session, positions: FloatArray) -> str:
     from astropy import units
     from astropy.coordinates import SkyCoord
     from astropy.utils.exceptions import AstropyWarning
 
     try:
         from astroquery import cache_conf
-        from astroquery.sdss import SDSS
+        from astroquery.sdss import SDSSClass, conf
     except ImportError as error:
         raise FusionError("--sdss needs astroquery. Install it with: pip install astroquery") from error
+    client = SDSSClass()
+    # Astroquery has no other way to be given a session.
+    client._session = session
     try:
         # Astroquery's own cache holds pickles, and its warnings are about column lists that this query does not use.
         with (
             cache_conf.set_temp("cache_active", False),
+            conf.set_temp("skyserver_baseurl", web.address("SKYSERVER", conf.skyserver_baseurl)),
             warnings.catch_warnings(action="ignore", category=AstropyWarning),
         ):
-            response = SDSS.query_crossid_async(
+            response = client.query_crossid_async(
                 SkyCoord(*np.transpose(positions), unit="deg"),
                 radius=MAX_RADIUS_ARCSEC * units.arcsec,
                 photoobj_fields=list(FIELDS),

@@ -9,6 +9,7 @@ from .data.errors import LeakageError as LeakageError
 from .data.photometry import add_colours as add_colours
 from .data.sources.source import open_source as open_source
 from .data.splits.sample import make_split as make_split
+from .data.surveys.cutouts import download_cutouts as download_cutouts
 from .data.surveys.downloads import download as download
 from .features.extract import extract_features as extract_features
 from .features.extract import import_features as import_features

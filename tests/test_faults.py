@@ -31,7 +31,6 @@ from fusion.data.storage.moves import remove
 from fusion.data.storage.receipts import RECEIPT
 from fusion.data.storage.stores import read_json, write_json
 from fusion.data.storage.workdir import open_workdir
-from fusion.data.surveys import downloads
 
 POINTS = int(os.environ.get("FUSION_FAULT_POINTS", 1))
 CHANGES = {"open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "shutil.rmtree", "sqlite3.connect"}
@@ -294,8 +293,7 @@ def test_every_command_is_tried():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_fault_leaves_no_false_result_and_a_rerun_is_the_same(name, here, small, named, monkeypatch, record_property):
     source = small / "survey/catalogue.csv"
-    checksums = {"Galaxy10_DECals.h5": f"sha256:{hashlib.sha256(source.read_bytes()).hexdigest()}"}
-    monkeypatch.setitem(downloads.DATASETS, "galaxy10", downloads.Dataset(0, *checksums, checksums=checksums))
+    monkeypatch.setenv("FUSION_GALAXY10_SHA256", hashlib.sha256(source.read_bytes()).hexdigest())
     if name == "demo":
         shutil.rmtree("run")
     if name in ("predict-votes", "larger-study"):

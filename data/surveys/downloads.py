@@ -1,16 +1,13 @@
 """Fetch Galaxy10 DECaLS and Galaxy Zoo DECaLS from Zenodo. A file gets its name only once it is whole and checked."""
 
-import io
-import json
+import hashlib
+import os
 import shlex
 import shutil
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Any
 
 import pyarrow.parquet as pq
 
@@ -18,10 +15,10 @@ from fusion.data.compute.progress import note, progress_bar
 from fusion.data.errors import FusionError, examples, require_choice
 from fusion.data.storage.layout import DEFAULT_WORKDIR
 from fusion.data.storage.workdir import open_workdir
+from fusion.data.surveys import web
 from fusion.data.surveys.archives import unpack
 
 ZENODO = "https://zenodo.org"
-TIMEOUT_SECONDS = 60
 ATTEMPTS = 10
 MEGABYTE = 10**6
 # Among the images: the MD5 of each archive that was unpacked unchecked, in a file of its name, until it is compared.
@@ -30,19 +27,17 @@ UNCHECKED = ".unchecked"
 
 @dataclass(frozen=True)
 class Dataset:
-    """A Zenodo ``record``: one ``file`` to keep, ``archives`` of images, and any ``checksums`` known in advance."""
+    """A Zenodo ``record``: one ``file`` to keep, ``archives`` of images, and the file's ``sha256`` if known."""
 
     record: int
     file: str
     archives: tuple[str, ...] = ()
-    checksums: Mapping[str, str] = field(default_factory=dict)
+    sha256: str = ""
 
 
 DATASETS = {
     "galaxy10": Dataset(
-        10845026,
-        "Galaxy10_DECals.h5",
-        checksums={"Galaxy10_DECals.h5": "sha256:19aefc477c41bb7f77ff07599a6b82a038dc042f889a111b0d4d98bb755c1571"},
+        10845026, "Galaxy10_DECals.h5", sha256="19aefc477c41bb7f77ff07599a6b82a038dc042f889a111b0d4d98bb755c1571"
     ),
     "gz-decals": Dataset(
         4573248, "gz_decals_volunteers_5.parquet", tuple(f"gz_decals_dr5_png_part{part}.zip" for part in range(1, 5))
@@ -67,10 +62,22 @@ def download(
     out: str | Path | None = None,
     local: str | Path | Iterable[str | Path] = (),
 ) -> Download:
-    """Put "galaxy10" or "gz-decals" in the folder ``out``, by default the one of that name in the work folder.
+    """Download a published data set, and check it. An interrupted download resumes.
 
-    ``local`` names files, or folders of them, to take in place of downloads. They are checked, and never changed.
-    An interrupted download resumes.
+    Parameters
+    ----------
+    name
+        "galaxy10" or "gz-decals". For images at a catalogue's positions, see `download_cutouts`.
+    workdir
+        The work folder.
+    out
+        Where to put it. By default, the folder of that name in the work folder.
+    local
+        Files, or folders of them, to take in place of downloads. They are checked, and never changed.
+
+    Returns
+    -------
+    The source to give to other commands, and its votes if it has any.
     """
     require_choice("the data set", name, DATASETS)
     dataset = DATASETS[name]
@@ -150,25 +157,27 @@ class _Record:
     @cached_property
     def _listing(self) -> Mapping[str, str] | str:
         """The record's checksums by file name, or why they could not be had."""
-        answer = io.BytesIO()
         try:
-            _get(f"{ZENODO}/api/records/{self.dataset.record}", answer, {})
+            with web.open_session() as session:
+                url = f"{web.address('ZENODO', ZENODO)}/api/records/{self.dataset.record}"
+                (answer := session.get(url, timeout=web.TIMEOUT_SECONDS)).raise_for_status()
             # Zenodo has served both layouts, and only the first names the algorithm.
             return {
                 file.get("key") or file["filename"]: "md5:" + file["checksum"].removeprefix("md5:")
-                for file in json.loads(answer.getvalue())["files"]
+                for file in answer.json()["files"]
             }
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             return f"Zenodo did not give the checksums of record {self.dataset.record} ({error})"
 
     def _checksum(self, name: str) -> str | None:
-        if name in self.dataset.checksums:
-            return self.dataset.checksums[name]
+        if self.dataset.sha256:
+            # A mirror may hold another edition.
+            return f"sha256:{os.environ.get('FUSION_GALAXY10_SHA256', '').lower() or self.dataset.sha256}"
         return None if isinstance(self._listing, str) else self._listing.get(name)
 
     def _url(self, name: str) -> str:
         # This address honours ranges, which the one under /api does not.
-        return f"{ZENODO}/records/{self.dataset.record}/files/{name}"
+        return f"{web.address('ZENODO', ZENODO)}/records/{self.dataset.record}/files/{name}"
 
     def _failure(self, name: str, cause: object) -> FusionError:
         return FusionError(
@@ -238,10 +247,9 @@ class _Record:
 
 
 def _hash(path: Path, algorithm: str) -> str:
-    import pooch
-
     note(f"Checking {path.name.removesuffix('.part')}.")
-    return pooch.file_hash(str(path), algorithm)
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, algorithm).hexdigest()
 
 
 def _mismatch(path: Path, checksum: str) -> str:
@@ -251,47 +259,22 @@ def _mismatch(path: Path, checksum: str) -> str:
     return "" if found == expected else f"its {algorithm} is {found}, not {expected}"
 
 
-class _Receiver:
-    """Where pooch writes a response: the end of a partial file, with a progress bar in megabytes."""
-
-    def __init__(self, stream: IO[bytes], name: str, stack: ExitStack) -> None:
-        self._stream, self._name, self._stack = stream, name, stack
-        self._advance: Callable[[int], None] | None = None
-        self.flush = stream.flush
-
-    def begin(self, response: Any, **_: Any) -> None:
-        """Start afresh if the server sends the whole file, where only the rest was asked for."""
-        if response.status_code == 200:
-            self._stream.truncate(0)
-            self._stream.seek(0)
-        if response.status_code in (200, 206):
-            total = self._stream.tell() + int(response.headers.get("content-length", 0))
-            self._advance = self._stack.enter_context(progress_bar(f"{self._name}, MB", total // MEGABYTE))
-            self._advance(self._stream.tell() // MEGABYTE)
-        self._stack.callback(response.close)
-
-    def write(self, block: bytes) -> None:
-        before = self._stream.tell() // MEGABYTE
-        self._stream.write(block)
-        if self._advance:
-            self._advance(self._stream.tell() // MEGABYTE - before)
-
-
-def _get(url: str, out: object, headers: dict[str, str], **options: Any) -> None:
-    import pooch
-
-    # Zenodo asks programs to name themselves, and has throttled those that do not.
-    headers = {"User-Agent": f"galaxy-fusion/{version('galaxy-fusion')}", **headers}
-    pooch.HTTPDownloader(chunk_size=2**16, timeout=TIMEOUT_SECONDS, headers=headers, **options)(url, out, None)
-
-
 def _receive(url: str, partial: Path, name: str) -> None:
-    with partial.open("ab") as stream, ExitStack() as stack:
-        receiver = _Receiver(stream, name, stack)
+    """Add to a partial file what it lacks, with a progress bar in megabytes."""
+    with partial.open("ab") as stream, web.open_session() as session:
         headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={stream.tell()}-"} if stream.tell() else {})
-        try:
-            _get(url, receiver, headers, hooks={"response": receiver.begin})
-        except OSError as error:
+        with session.get(url, headers=headers, stream=True, timeout=web.TIMEOUT_SECONDS) as response:
             # 416 says that nothing lies past what is here, and the checksum will tell if that is all of it.
-            if getattr(getattr(error, "response", None), "status_code", None) != 416:
-                raise
+            if response.status_code == 416:
+                return
+            response.raise_for_status()
+            # A server may send the whole file, where only the rest was asked for.
+            if response.status_code != 206:
+                stream.seek(stream.truncate(0))
+            total = stream.tell() + int(response.headers.get("content-length", 0))
+            with progress_bar(f"{name}, MB", total // MEGABYTE) as advance:
+                advance(stream.tell() // MEGABYTE)
+                for block in response.iter_content(2**16):
+                    before = stream.tell() // MEGABYTE
+                    stream.write(block)
+                    advance(stream.tell() // MEGABYTE - before)

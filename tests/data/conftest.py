@@ -8,6 +8,7 @@ import pytest
 def serve(monkeypatch):
     """Start a server on loopback that hands each request to a function, and return its address."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("FUSION_RETRIES", "0")
     servers = []
 
     def start(answer):
@@ -21,8 +22,8 @@ def serve(monkeypatch):
             def log_message(self, *_):
                 pass
 
-            def reply(self, status, body=b"", headers=(), cut_at=None):
-                self.send_response(status)
+            def reply(self, status, body=b"", headers=(), cut_at=None, reason=None):
+                self.send_response(status, reason)
                 for header in [("Content-Length", len(body)), *headers]:
                     self.send_header(*header)
                 self.end_headers()

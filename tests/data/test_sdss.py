@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from astropy.coordinates import SkyCoord
-from astroquery.sdss import conf
+from astropy.config import set_temp_cache
+from astropy.coordinates import angular_separation
 
 import fusion
 from fusion.data import sdss
@@ -34,7 +34,7 @@ class SkyServer:
     """Answers the form that astroquery posts to the cross-identification tool. ``faults`` replace the next answers."""
 
     def __init__(self):
-        self.uploads, self.faults = [], []
+        self.uploads, self.faults, self.detections = [], [], DETECTIONS
 
     def __call__(self, request):
         if request.command == "GET":
@@ -47,12 +47,12 @@ class SkyServer:
         if self.faults and (fault := self.faults.pop(0)):
             return request.reply(*fault)
         self.uploads.append(form["upload"])
-        pool = DETECTIONS[DETECTIONS["mode"] == 1] if form["photoScope"] == "nearPrim" else DETECTIONS
+        pool = self.detections.query("mode == 1") if form["photoScope"] == "nearPrim" else self.detections
+        theirs = np.radians(pool[["ra", "dec"]].to_numpy().T)
         fields = re.findall(r"p\.(\w+),", form["uquery"])
         lines = ["#Table1", ",".join(["name", "objID", *fields, "type"])]
         for name, ra, dec in map(str.split, form["upload"].splitlines()[1:]):
-            galaxy = SkyCoord(float(ra), float(dec), unit="deg")
-            arcmin = galaxy.separation(SkyCoord(pool["ra"], pool["dec"], unit="deg")).arcmin
+            arcmin = 60 * np.degrees(angular_separation(*np.radians([float(ra), float(dec)]), *theirs))
             if arcmin.min() <= float(form["radius"]):
                 lines.append(",".join([name, *map(str, pool.iloc[arcmin.argmin()][["objID", *fields]]), "GALAXY"]))
         request.reply(200, "\n".join(lines).encode())
@@ -60,23 +60,21 @@ class SkyServer:
 
 @pytest.fixture(autouse=True)
 def skyserver(serve, monkeypatch, tmp_path):
-    monkeypatch.setattr(sdss, "BATCH", 2)
-    monkeypatch.setattr(sdss, "PAUSE_SECONDS", 0)
-    monkeypatch.setattr("astroquery.sdss.SDSS._cache_location", tmp_path / "astroquery")
     (tmp_path / "c.csv").write_text(CATALOGUE)
     server = SkyServer()
-    with conf.set_temp("skyserver_baseurl", serve(server)):
+    monkeypatch.setenv("FUSION_SKYSERVER_URL", serve(server))
+    with set_temp_cache(tmp_path):
         yield server
 
 
-def test_colours_come_from_primary_detections_in_batches(command, skyserver, tmp_path):
+def test_colours_come_from_primary_detections(command, skyserver, tmp_path):
     status, out, _ = command("colours", "c.csv", "--sdss", "--column", "redshift=z")
     assert (status, "matched 2 of 5" in out, "dereddened" in out) == (0, True, True)
     table = pd.read_parquet(tmp_path / "fusion-run" / "colours.parquet")
     assert list(table["objid"]) == ["1237649918432116905", "1237649918432116907", "", "", ""]
     np.testing.assert_allclose(table[["g_r", "u_r"]][:2], [[0.8, 2.5], [0.5, np.nan]])
     assert table["abs_mag_r"].count() == 2
-    assert [len(upload.splitlines()) - 1 for upload in skyserver.uploads] == [2, 2]
+    assert [len(upload.splitlines()) - 1 for upload in skyserver.uploads] == [4]
     assert "secret" not in "".join(skyserver.uploads)
     assert not list(tmp_path.rglob("*.pickle"))
 
@@ -85,7 +83,7 @@ def test_only_new_positions_are_asked_for_whatever_the_radius(skyserver, tmp_pat
     fusion.add_colours(tmp_path / "c.csv", workdir=tmp_path / "w", sdss=True)
     (tmp_path / "c.csv").write_text(CATALOGUE + "new,100,40,0.1\n")
     wider = fusion.add_colours(tmp_path / "c.csv", workdir=tmp_path / "w", sdss=True, radius_arcsec=4)
-    assert (wider.matched, [upload.split()[4:] for upload in skyserver.uploads[2:]]) == (3, [["100.0", "40.0"]])
+    assert (wider.matched, [upload.split()[4:] for upload in skyserver.uploads[1:]]) == (3, [["100.0", "40.0"]])
 
 
 @pytest.mark.parametrize(
@@ -99,10 +97,11 @@ def test_only_new_positions_are_asked_for_whatever_the_radius(skyserver, tmp_pat
 )
 def test_a_failure_is_not_cached_as_no_match_and_earlier_batches_are_kept(fault, cause, command, skyserver, tmp_path):
     skyserver.faults = [None, fault]
+    (tmp_path / "c.csv").write_text(CATALOGUE + "".join(f"far-{n},{n / 2},-80,0.1\n" for n in range(sdss.BATCH)))
     status, _, err = command("colours", "c.csv", "--sdss", "--radius", 4)
     assert (status, cause in err, (tmp_path / "fusion-run" / "colours.parquet").exists()) == (1, True, False)
-    assert "matched 3 of 5" in command("colours", "c.csv", "--sdss", "--radius", 4)[1]
-    assert len(skyserver.uploads) == 2
+    assert "matched 3 of 505" in command("colours", "c.csv", "--sdss", "--radius", 4)[1]
+    assert [len(upload.splitlines()) - 1 for upload in skyserver.uploads] == [500, 4]
 
 
 @pytest.mark.parametrize(
@@ -114,18 +113,23 @@ def test_galaxies_that_sdss_cannot_have_are_explained(catalogue, cause, command,
     assert (status, cause in err) == (1, True)
 
 
+def test_a_busy_skyserver_is_asked_again(skyserver, monkeypatch, tmp_path):
+    monkeypatch.delenv("FUSION_RETRIES")
+    skyserver.faults = [(503, b"")]
+    assert fusion.add_colours(tmp_path / "c.csv", workdir=tmp_path / "w", sdss=True).matched == 2
+
+
 def test_without_astroquery_the_error_says_what_to_install(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "astroquery", None)
     status, _, err = command("colours", "c.csv", "--sdss")
     assert (status, "pip install astroquery" in err) == (1, True)
 
 
-def test_run_and_predict_share_the_answers(command, skyserver, job, survey, backbone, monkeypatch):
+def test_run_and_predict_share_the_answers(command, skyserver, job, survey, backbone):
     theirs = pd.read_csv(survey[1]).rename(
         columns=lambda name: re.sub(r"^(?:\w+_)?([ugr])(?:mag)?$", r"dered_\1", name)
     )
-    monkeypatch.setitem(globals(), "DETECTIONS", theirs.assign(objID=[f"n{row}" for row in theirs.index], mode=1))
-    monkeypatch.setattr(sdss, "BATCH", 500)
+    skyserver.detections = theirs.assign(objID=[f"n{row}" for row in theirs.index], mode=1)
     before = pd.read_parquet(job / "colours.parquet")["g_r"]
     assert command("run", survey[0], "--sdss", "--backbone", backbone, "-w", job)[0] == 0
     assert command("predict", survey[0], "--sdss", "--out", "p.parquet", "-w", job)[0] == 0

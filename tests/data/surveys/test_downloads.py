@@ -3,8 +3,10 @@ import io
 import json
 import shutil
 import stat
+import struct
+import time
 import zipfile
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -36,6 +38,7 @@ class Zenodo:
     files: dict
     cuts: list = field(default_factory=list)
     asked: list = field(default_factory=list)
+    busy: list = field(default_factory=list)
     ranges: bool = True
     down: bool = False
     layout: str = "key"
@@ -48,6 +51,8 @@ class Zenodo:
         self.asked.append((name, wanted))
         if not request.headers["User-Agent"].startswith("galaxy-fusion/"):
             return request.reply(429)
+        if self.busy:
+            return request.reply(*self.busy.pop(0))
         if self.down:
             return request.reply(503, b"<html>Unavailable</html>")
         if request.path == "/api/records/4573248":
@@ -69,9 +74,8 @@ def zenodo(serve, monkeypatch):
     files = {H5: CONTENT, VOTES: pd.DataFrame({"iauname": NAMES}).to_parquet()}
     files |= {part: zipped({f"{n[:4]}/{n}.png": picture.getvalue()}) for part, n in zip(ZIPS, NAMES, strict=True)}
     server = Zenodo(files)
-    monkeypatch.setattr(downloads, "ZENODO", serve(server))
-    small = replace(downloads.DATASETS["galaxy10"], checksums={H5: f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"})
-    monkeypatch.setitem(downloads.DATASETS, "galaxy10", small)
+    monkeypatch.setenv("FUSION_ZENODO_URL", serve(server))
+    monkeypatch.setenv("FUSION_GALAXY10_SHA256", hashlib.sha256(CONTENT).hexdigest())
     return server
 
 
@@ -84,6 +88,13 @@ def test_galaxy10_is_fetched_once(command, zenodo, tmp_path):
     assert (status, f"fusion run fusion-run/galaxy10/{H5}" in out, "Checking" in err) == (0, True, True)
     assert (tmp_path / "fusion-run" / "galaxy10" / H5).read_bytes() == CONTENT
     assert (command("download", "galaxy10")[0], zenodo.asked) == (0, [(H5, None)])
+
+
+def test_a_busy_zenodo_is_given_the_time_that_it_asks_for(zenodo, monkeypatch, tmp_path):
+    monkeypatch.delenv("FUSION_RETRIES")
+    zenodo.busy, start = [(429, b"Slow down", [("Retry-After", 2)])], time.monotonic()
+    assert fusion.download("galaxy10", out=tmp_path).source.read_bytes() == CONTENT
+    assert (len(zenodo.asked), time.monotonic() - start >= 2) == (2, True)
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -188,10 +199,12 @@ def test_a_link_in_an_archive_is_not_made(tmp_path):
     assert (tmp_path / "inside" / "link").read_bytes() == b".."
 
 
-def test_an_archive_that_swells_or_fails_its_crc_is_refused(monkeypatch, tmp_path):
-    monkeypatch.setattr("fusion.data.limits.SMALL_BYTES", 2**16)
+def test_an_archive_that_swells_or_fails_its_crc_is_refused(tmp_path):
+    # The directory at an archive's end declares each entry's size, 24 bytes into its record.
+    swelling = bytearray(zipped({"a.png": bytes(2**10)}, zipfile.ZIP_DEFLATED))
+    struct.pack_into("<I", swelling, swelling.index(b"PK\1\2") + 24, 2**30)
     cases = {
-        "holds more than": zipped({"a.png": bytes(2**22)}, zipfile.ZIP_DEFLATED),
+        "holds more than": swelling,
         "CRC": zipped({"a.png": b"galaxy"}).replace(b"galaxy", b"Galaxy"),
     }
     for cause, content in cases.items():
