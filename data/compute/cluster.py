@@ -25,11 +25,10 @@ if TYPE_CHECKING:
 type Scheduler = str | Client | None
 Preference = Literal["threads", "processes"]
 
-SECONDS_TO_CONNECT = 15.0
 TASKS_PER_THREAD = 4
 # Enough for a cluster that grows with demand to see some.
 FEWEST_IN_FLIGHT = 32
-_SECONDS_BETWEEN_COUNTS = 5.0
+_SECONDS_BETWEEN_COUNTS = 1.0
 _SECONDS_BETWEEN_LOOKS = 0.01
 _LOST = "The cluster was lost. Run this again to resume."
 
@@ -134,7 +133,7 @@ def _connect(address: str) -> Iterator[Client]:
     if not address.strip():
         raise FusionError(f"The scheduler's address is empty. {advice}")
     try:
-        client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+        client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise FusionError(f"No Dask scheduler answers at {address} ({error}). {advice}") from error
     try:
@@ -180,9 +179,11 @@ def _run_remotely[Item, Result](
     client: Any, function: Callable[[Item], Result], items: Iterator[Item], alone: bool
 ) -> Iterator[Any]:
     import cloudpickle
+    import dask
     from distributed import as_completed
 
     name = f"fusion-{uuid.uuid4().hex}"
+    patience = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     release = version("galaxy-fusion")
     flying: set[Any] = set()
     numbered = enumerate(items)
@@ -221,7 +222,7 @@ def _run_remotely[Item, Result](
             with suppress(OSError):
                 client.cancel(list(flying))
                 # A frozen scheduler must not hold up Ctrl-C.
-                client.unpublish_dataset(name, callback_timeout=SECONDS_TO_CONNECT)
+                client.unpublish_dataset(name, callback_timeout=patience)
 
 
 def _call(name: str, item: bytes, release: str, alone: bool) -> Any:

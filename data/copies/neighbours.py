@@ -34,12 +34,12 @@ def quantised(descriptors: Floats) -> NDArray[np.int8]:
 class Neighbours:
     """A search among `quantised` descriptors, in which an image and its mirror image are the same."""
 
-    def __init__(self, vectors: NDArray[np.int8]) -> None:
-        self.vectors = vectors
+    def __init__(self, vectors: NDArray[np.int8], most_exact_pairs: int = MOST_EXACT_PAIRS) -> None:
+        self.vectors, self.most_exact_pairs = vectors, most_exact_pairs
 
     def nearest(self, queries: Indices, targets: slice, group: Indices, most: int, least: float) -> Indices:
         """Pair each query, a row a pair, with the ``most`` similar targets outside its group, if above ``least``."""
-        many = len(queries) * (targets.stop - targets.start) > MOST_EXACT_PAIRS
+        many = len(queries) * (targets.stop - targets.start) > self.most_exact_pairs
         found = [np.empty((0, 2), np.intp)]
         for views, others, similarity in (self._shortlisted if many else self._exact)(queries, targets, group):
             similarity[group[views, None] == group[others]] = -np.inf
@@ -67,13 +67,13 @@ class Neighbours:
     def _shortlisted(
         self, queries: Indices, targets: slice, group: Indices
     ) -> Iterator[tuple[Indices, Indices, Floats]]:
-        from fusion.data.copies import signs as copies_signs
+        from fusion.data.copies import signs as counting
 
         signs = self._signs
-        tiles = copies_signs.tiled(signs[targets])
+        tiles = counting.tiled(signs[targets])
 
         def compare(views: Indices) -> tuple[Indices, Indices, Floats]:
-            places = copies_signs.closest(signs[views], group[views], tiles, group[targets], _SHORTLIST)
+            places = counting.closest(signs[views], group[views], tiles, group[targets], _SHORTLIST)
             # A list with room to spare is filled with the query itself, which is in its own group.
             others = np.where(places < 0, views[:, None], places + targets.start)
             ours, theirs = self.vectors[views, :, None].astype(np.float32), self.vectors[others].astype(np.float32)

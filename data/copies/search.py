@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from fusion.data.arrays import IntArray
 from fusion.data.compute.cluster import run_here
-from fusion.data.copies import describe as describe
+from fusion.data.copies import describe
 from fusion.data.copies.align import Pose, compare
 from fusion.data.copies.anchor import Anchor, Layout, layout, restretched
 from fusion.data.copies.neighbours import Indices

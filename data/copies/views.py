@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusion.data.compute.cluster import run_here
-from fusion.data.copies import describe as describe
+from fusion.data.copies import describe
 from fusion.data.copies.align import Pose, best_turns
 from fusion.data.copies.anchor import Anchor
 from fusion.data.copies.describe import Floats

@@ -6,7 +6,6 @@ import zlib
 
 import h5py
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -90,26 +89,22 @@ def test_a_file_past_a_limit_is_refused_before_it_is_allocated(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "pack"), [("t.csv.gz", gzip), ("t.vot.gz", gzip), ("g.fits.gz", gzip), ("g.fits", bz2), ("t.ecsv", gzip)]
 )
-def test_a_small_file_that_unpacks_to_a_great_deal_is_refused(name, pack, monkeypatch, tmp_path):
-    monkeypatch.setattr(limits, "SMALL_BYTES", 2**20)
-    (tmp_path / name).write_bytes(pack.compress(b" " * 2**20) * 64)
+def test_a_small_file_that_unpacks_to_a_great_deal_is_refused(name, pack, tmp_path):
+    (tmp_path / name).write_bytes(pack.compress(b" " * 2**20) * 300)
     message, peak_bytes = refusal(read_first_image, tmp_path / name)
     assert ("holds more than" in message, peak_bytes < 2**24) == (True, True), message
 
 
-def test_parquet_and_npz_are_judged_by_what_they_declare(monkeypatch, tmp_path):
-    monkeypatch.setattr(limits, "MAX_ROWS", 999)
-    monkeypatch.setattr(limits, "SMALL_BYTES", 2**20)
-    pd.DataFrame({"id": range(1000)}).to_parquet(tmp_path / "t.parquet")
-    np.savez_compressed(tmp_path / "s.npz", train=np.zeros(2**20, int))
-    assert "1,000 rows" in refusal(open_source, tmp_path / "t.parquet")[0]
+def test_parquet_and_npz_are_judged_by_what_they_declare(tmp_path):
+    pq.write_table(pa.table({"id": pa.nulls(10**8 + 1)}), tmp_path / "t.parquet")
+    np.savez_compressed(tmp_path / "s.npz", train=np.zeros(2**25 + 1, int))
+    assert "100,000,001 rows" in refusal(open_source, tmp_path / "t.parquet")[0]
     assert "holds more than" in refusal(read_split, tmp_path / "s.npz")[0]
 
 
 @pytest.mark.parametrize("as_categories", [False, True])
-def test_parquet_is_judged_by_the_size_of_a_text_that_it_repeats(as_categories, monkeypatch, tmp_path):
-    monkeypatch.setattr(limits, "SMALL_BYTES", 2**20)
-    notes = pa.DictionaryArray.from_arrays(np.zeros(5000, np.int32), ["x" * 5000])
+def test_parquet_is_judged_by_the_size_of_a_text_that_it_repeats(as_categories, tmp_path):
+    notes = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 15_000])
     pq.write_table(pa.table({"id": notes}), tmp_path / "t.parquet", store_schema=as_categories)
     assert "holds more than" in refusal(open_source, tmp_path / "t.parquet")[0]
 
@@ -118,7 +113,6 @@ def test_parquet_is_judged_by_the_size_of_a_text_that_it_repeats(as_categories, 
 @pytest.mark.parametrize(("limit", "cause"), [("MAX_ROWS", "3 rows"), ("MAX_COLUMNS", "3 columns")])
 def test_rows_and_columns_are_counted_in_every_format(name, form, limit, cause, monkeypatch, tmp_path):
     Table({"id": [1, 2, 3], "a": [1, 2, 3], "b": [1, 2, 3]}).write(tmp_path / name, format=form)
-    monkeypatch.setattr(limits, limit, 3)
     assert len(open_source(tmp_path / name).table) == 3
     monkeypatch.setattr(limits, limit, 2)
     assert cause in refusal(open_source, tmp_path / name)[0]

@@ -1,3 +1,4 @@
+import logging
 import subprocess
 import sys
 import time
@@ -46,3 +47,33 @@ def cluster(tmp_path_factory):
 def scheduler(cluster):
     """The address of a scheduler with two worker processes, whose working directory is not the test's."""
     return cluster[0].scheduler.address
+
+
+@pytest.fixture
+def on_workers(cluster):
+    """A block that fails unless the cluster's workers run tasks during it."""
+
+    def executed():
+        return sum(cluster[0].run(lambda dask_worker: dask_worker.state.executed_count).values())
+
+    @contextmanager
+    def block():
+        before = executed()
+        yield
+        assert executed() > before
+
+    return block
+
+
+@pytest.fixture
+def at_each_note(caplog):
+    """Call a function with each note that the package makes."""
+    handler, log = logging.Handler(), logging.getLogger("fusion")
+    caplog.set_level(logging.INFO, log.name)
+
+    def listen(function):
+        handler.emit = lambda record: function(record.getMessage())
+        log.addHandler(handler)
+
+    yield listen
+    log.removeHandler(handler)

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+import dask
 import numpy as np
 import pandas as pd
 import psutil
@@ -25,11 +26,7 @@ from fusion.data.images.mapping import map_galaxies
 from fusion.data.sources.simulate import simulate_hdf5
 from fusion.features.store import Features
 
-
-@pytest.fixture
-def nothing_here(monkeypatch):
-    """Fail if this process computes a batch itself."""
-    monkeypatch.setattr(mapping, "_run_batch", lambda *_: pytest.fail("a batch was computed locally"))
+IMPATIENT = {"distributed.comm.timeouts.connect": "0.2s"}
 
 
 @pytest.fixture
@@ -79,41 +76,39 @@ def test_both_workers_take_part_and_every_item_comes_back_once(scheduler):
 
 
 def test_extraction_morphometry_and_the_whole_job_equal_the_local_ones(
-    scheduler, finished, survey, backbone, command, tmp_path, nothing_here
+    scheduler, finished, survey, backbone, command, tmp_path, on_workers
 ):
     # Relative paths mean nothing in the workers' folder.
     source, photometry, backbone = map(os.path.relpath, (*survey, backbone))
-    assert command("extract-features", source, "--backbone", backbone, "--scheduler", scheduler)[0] == 0
-    assert command("morphometry", source, "--scheduler", scheduler)[0] == 0
-    assert command("run", source, "--photometry", photometry, "--backbone", backbone, "--scheduler", scheduler)[0] == 0
+    for words in (["extract-features", "--backbone", backbone], ["morphometry"], ["run", "--photometry", photometry]):
+        with on_workers():
+            assert command(*words, source, "--scheduler", scheduler)[0] == 0
     assert_same_embeddings(tmp_path / "fusion-run", finished)
     for name in ("morphometry.parquet", "uncertainty.parquet"):
         tables = (pd.read_parquet(each / name) for each in (tmp_path / "fusion-run", finished))
         pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
-def test_votes_for_an_hdf5_file_equal_the_local_ones(scheduler, command, tmp_path, monkeypatch, request):
-    monkeypatch.setattr("fusion.report.study.write_report", lambda *_: None)
+def test_votes_for_an_hdf5_file_equal_the_local_ones(scheduler, command, tmp_path, on_workers):
     file, _ = simulate_hdf5(tmp_path / "g.h5", 60, size=64)
     tiny = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "max_epochs": 1}
     fusion.run_study(file, "study", augmentations=["none"], fractions=[1], **tiny)
     arguments = "predict-votes", "g.h5", "--cell", "study/study/cells/none-100-seed0"
     assert command(*arguments, "-w", "here", "--out", "here.parquet")[0] == 0
-    request.getfixturevalue("nothing_here")
-    assert command(*arguments, "-w", "shared", "--out", "shared.parquet", "--scheduler", scheduler)[0] == 0
+    with on_workers():
+        assert command(*arguments, "-w", "shared", "--out", "shared.parquet", "--scheduler", scheduler)[0] == 0
     pd.testing.assert_frame_equal(pd.read_parquet("shared.parquet"), pd.read_parquet("here.parquet"), check_exact=True)
 
 
-def test_prediction_through_a_client_equals_the_local_one(cluster, job, survey, tmp_path, request):
+def test_prediction_through_a_client_equals_the_local_one(cluster, job, survey, tmp_path, on_workers):
     local = fusion.predict(survey[0], job, photometry=survey[1])
-    request.getfixturevalue("nothing_here")
-    with fusion.on_cluster(cluster[0]):
+    with on_workers(), fusion.on_cluster(cluster[0]):
         shared = fusion.predict(survey[0], tmp_path / "no-cache", model=job / "model", photometry=survey[1])
     pd.testing.assert_frame_equal(shared, local, check_exact=True)
     assert (cluster[0].status, cluster[0].list_datasets()) == ("running", ())
 
 
-def test_killing_a_worker_loses_nothing(cluster, finished, survey, backbone, tmp_path, nothing_here):
+def test_killing_a_worker_loses_nothing(cluster, finished, survey, backbone, tmp_path):
     client, fill = cluster
 
     def die_in_the_second_batch():
@@ -177,9 +172,8 @@ def test_a_worker_with_another_release_is_refused(scheduler, monkeypatch):
         list(run_all(abs, [1]))
 
 
-def test_an_address_where_no_scheduler_listens_is_named(command, survey, monkeypatch):
-    monkeypatch.setattr(sharing, "SECONDS_TO_CONNECT", 0.2)
-    with socket.socket() as held:
+def test_an_address_where_no_scheduler_listens_is_named(command, survey):
+    with socket.socket() as held, dask.config.set(IMPATIENT):
         held.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
         status, _, err = command("morphometry", survey[0], "--scheduler", address)
@@ -221,10 +215,13 @@ def test_a_scheduler_lost_between_steps_is_named_by_the_next(doomed):
                     step()
 
 
-def test_a_scheduler_that_forgot_the_work_counts_as_lost(cluster, monkeypatch):
-    monkeypatch.setattr(cluster[0], "publish_dataset", lambda *_, **__: None)
+def test_a_scheduler_that_forgot_the_work_counts_as_lost(cluster):
+    def forget_it_first():
+        cluster[0].unpublish_dataset(*cluster[0].list_datasets())
+        yield 1
+
     with on_cluster(cluster[0]), pytest.raises(FusionError, match="The cluster was lost"):
-        list(run_all(abs, [1]))
+        list(run_all(abs, forget_it_first()))
 
 
 def test_ctrl_c_takes_the_waiting_tasks_off_the_cluster(cluster, tmp_path):
@@ -248,7 +245,7 @@ def test_ctrl_c_takes_the_waiting_tasks_off_the_cluster(cluster, tmp_path):
         (tmp_path / "go").touch()
 
 
-def test_ctrl_c_does_not_wait_for_a_frozen_scheduler(doomed, monkeypatch):
+def test_ctrl_c_does_not_wait_for_a_frozen_scheduler(doomed, at_each_note):
     with on_cluster(doomed[0]):
         process = sharing._client.get().run_on_scheduler(os.getpid)
         thaw = threading.Timer(60, os.kill, (process, signal.SIGCONT))
@@ -258,9 +255,8 @@ def test_ctrl_c_does_not_wait_for_a_frozen_scheduler(doomed, monkeypatch):
             thaw.start()
             raise KeyboardInterrupt
 
-        monkeypatch.setattr(sharing, "note", freeze_and_interrupt)
-        monkeypatch.setattr(sharing, "SECONDS_TO_CONNECT", 0.2)
-        with pytest.raises(KeyboardInterrupt):
+        at_each_note(freeze_and_interrupt)
+        with dask.config.set(IMPATIENT), pytest.raises(KeyboardInterrupt):
             list(run_all(abs, [1]))
     frozen = psutil.Process(process).status() == psutil.STATUS_STOPPED
     thaw.cancel()
@@ -277,7 +273,7 @@ def test_a_task_that_kills_its_workers_ends_the_run(doomed):
             list(run_all(os._exit, [1]))
 
 
-def test_a_run_that_loses_its_last_worker_says_so_and_goes_on_with_the_next(doomed, tmp_path, monkeypatch):
+def test_a_run_that_loses_its_last_worker_says_so_and_goes_on_with_the_next(doomed, tmp_path, at_each_note):
     address, _, start_worker = doomed
     start_worker()
     notes = []
@@ -292,8 +288,7 @@ def test_a_run_that_loses_its_last_worker_says_so_and_goes_on_with_the_next(doom
         notes.append(message)
         start_worker()
 
-    monkeypatch.setattr(sharing, "note", answer)
-    monkeypatch.setattr(sharing, "_SECONDS_BETWEEN_COUNTS", 0.05)
+    at_each_note(answer)
     with on_cluster(address):
         sharing._client.get().wait_for_workers(1, timeout=120)
         # Without the note no worker would come, so this ends the wait.

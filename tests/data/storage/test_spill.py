@@ -11,7 +11,7 @@ from fusion.data.copies.matching import load_roster
 from fusion.data.copies.provenance import Provenance
 from fusion.data.fingerprint import FINGERPRINT_BYTES, digest, fingerprint, thumbnail
 from fusion.data.sources.source import in_memory
-from fusion.data.storage import spill as spill
+from fusion.data.storage import spill
 from fusion.data.storage.spill import Spilled, SpillFile
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (600, 8, 8, 3), np.uint8)

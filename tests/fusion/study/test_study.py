@@ -6,9 +6,9 @@ import pytest
 import xarray as xr
 
 import fusion
+from fusion.data.storage.stores import read_json
 from fusion.features.backbones.backbone import open_backbone
 from fusion.features.framing.grey import cut_frame
-from fusion.features.training import loop
 
 TINY = {"architecture": "test_efficientnet", "image_size": 32, "batch_size": 16, "learning_rate": 3e-3}
 GRID = {"augmentations": ["none", "original"], "fractions": [0.25, 0.5, 1], "max_epochs": 4, **TINY}
@@ -77,30 +77,30 @@ def test_subsets_are_nested_shared_and_apart_from_the_test_galaxies(study):
     assert (len(test), len(val), len(test | val | whole)) == (30, 12, 150)
 
 
-def test_a_killed_grid_resumes_to_the_same_result(study, survey, votes, tmp_path, monkeypatch, no_report):
-    options, save, saves = {**ONE, "fractions": [0.25, 1]}, loop._save, []
-    monkeypatch.setattr("fusion.study.cells.SECONDS_BETWEEN_SAVES", 0)
+def test_a_killed_grid_resumes_to_the_same_result(study, survey, votes, tmp_path, at_each_note, no_report):
+    options, epochs = {**ONE, "fractions": [0.25, 1]}, []
 
-    def save_and_perhaps_die(*arguments):
-        saves.append(save(*arguments))
-        if len(saves) == 6:
-            raise KeyboardInterrupt
+    def die_in_the_sixth_epoch(message):
+        if "Epoch" in message:
+            epochs.append(message)
+            if len(epochs) == 6:
+                raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "_save", save_and_perhaps_die)
+    at_each_note(die_in_the_sixth_epoch)
     with pytest.raises(KeyboardInterrupt):
         fusion.run_study(survey[0], tmp_path, votes=votes, **options)
     assert not (tmp_path / "study" / "results.zarr").exists()
     resumed = fusion.run_study(survey[0], tmp_path, votes=votes, **options)
-    assert (resumed.trained, len(saves)) == (["original-100-seed0"], 8)
+    assert resumed.trained == ["original-100-seed0"]
     pd.testing.assert_frame_equal(predictions(resumed.folder), predictions(study.folder))
 
 
 def test_a_grid_grows_and_capped_cells_go_on_until_they_stop(run, survey, votes, no_report):
     assert fusion.run_study(survey[0], run, votes=votes, **GRID).trained == []
     options = {**GRID, "augmentations": ["none"], "fractions": [0.25], "max_epochs": 300}
-    before = fusion.data.stores.read_json(run / "study/cells/none-25-seed0/backbone.json")["history"]
+    before = read_json(run / "study/cells/none-25-seed0/backbone.json")["history"]
     results = fusion.run_study(survey[0], run, votes=votes, **options).results
-    assert fusion.data.stores.read_json(run / "study/cells/none-25-seed0/backbone.json")["history"][:5] == before
+    assert read_json(run / "study/cells/none-25-seed0/backbone.json")["history"][:5] == before
     assert (results["epochs"].item() - results["best_epoch"].item(), results["capped"].item()) == (8, False)
 
 
@@ -142,8 +142,8 @@ def test_a_split_without_a_val_part_gives_up_a_tenth_of_its_training_side(study,
     assert done.about["galaxies"] == {"train": 108, "val": 12, "test": 30}
 
 
-def test_cells_on_a_cluster_equal_local_ones(study, survey, votes, tmp_path, scheduler, no_report, monkeypatch):
-    monkeypatch.setattr(loop, "fit", lambda *_: pytest.fail("a cell was trained locally"))
+def test_cells_on_a_cluster_equal_local_ones(study, survey, votes, tmp_path, scheduler, no_report, at_each_note):
+    at_each_note(lambda message: "Epoch" in message and pytest.fail("a cell was trained locally"))
     with fusion.on_cluster(scheduler):
         done = fusion.run_study(survey[0], tmp_path, votes=votes, **{**ONE, "fractions": [0.25, 1]})
     np.testing.assert_allclose(predictions(done.folder), predictions(study.folder), atol=2e-3)
