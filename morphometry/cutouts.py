@@ -94,13 +94,14 @@ def cutout_scene(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> Sc
     )
     if segmap is None and weight is None:
         return scene
-    level, noise = measure_sky(scene.image, scene.sky_pixels())
+    sky = scene.sky_pixels()
+    level, noise = measure_sky(scene.image, sky)
     offset = segmap is not None and abs(level) > (MAX_SKY_RESIDUAL * noise if cutout.linear else 0)
     if offset and not (cutout.linear and has_empty_sky(image)):
         scene = replace(scene, image=scene.image - level)
     if weight is not None:
         kind = cutout.weight_kind or settings.weight_kind
-        scene = replace(scene, sigma=noise_map(weight, kind, noise))
+        scene = replace(scene, sigma=noise_map(weight, kind, scene.image, sky))
     return scene
 
 

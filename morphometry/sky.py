@@ -14,7 +14,7 @@ MIN_SKY_SHARE = 0.05
 SKY_MARGIN = 9
 ROUGHNESS_LAG = 8
 MIN_NOISY_SHARE = 0.12
-MIN_FILLED_SHARE = 0.35
+MIN_FILLED_SHARE, MIN_RIM_LEVEL = 0.35, 0.5
 _PATCH = np.ones((7, 7), np.uint8)
 
 
@@ -99,4 +99,6 @@ def _fades_out(image: FloatArray, blank: BoolArray) -> bool:
     if not beside.size or (image < 0).any():
         return False
     sparse = np.count_nonzero(near) < MIN_FILLED_SHARE * near.size
-    return bool(sparse or beside.mean() < 0.5 * np.median(image[filled]))
+    # In a small island of light, the rim is most of the pixels and so sets their median.
+    island = blank[[0, -1]].all() and blank[:, [0, -1]].all()
+    return bool(sparse or beside.mean() < MIN_RIM_LEVEL * (np.mean if island else np.median)(image[filled]))

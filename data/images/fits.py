@@ -1,12 +1,13 @@
 """Read windows of the image in a FITS file as linear flux, with the file's own mask, noise and WCS."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import GalaxyError
@@ -42,6 +43,12 @@ class Window:
     mask: BoolArray | None = None
     noise: FloatArray | None = None
     relative: bool = False
+
+    def as_weight(self) -> tuple[FloatArray | None, str | None]:
+        """Return the noise as a cutout's weight map and its kind. Morphometry scales one of no kind to the sky."""
+        if self.noise is None:
+            return None, None
+        return (self.noise**-2, None) if self.relative else (self.noise, "sigma")
 
 
 class FitsImage:
@@ -107,6 +114,19 @@ class FitsImage:
             )
         return None if wcs is None else pixel_positions(wcs, ra, dec)
 
+    def at(self, ra: float, dec: float, band: str | None = None) -> FitsImage:
+        """Return whichever of this image and the `others` has ``band`` (by default r), with a position furthest in."""
+        images = [self, *self.others]
+        for wanted in (band or "r", self.bands[0]):
+            images = [image for image in images if wanted.lower() in map(str.lower, image.bands)] or images
+        return max(images, key=lambda image: image._margin(ra, dec)) if len(images) > 1 else images[0]
+
+    def _margin(self, ra: float, dec: float) -> float:
+        if self.wcs is None or not math.isfinite(ra + dec):
+            return -math.inf
+        (x,), (y,) = pixel_positions(self.wcs, ra, dec)
+        return min(x, y, self.shape[1] - 1 - x, self.shape[0] - 1 - y) if math.isfinite(x + y) else -math.inf
+
     def read(self, rows: slice = ALL, columns: slice = ALL) -> Window:
         """Return a window, which ends at the image's edges as a slice of an array does.
 
@@ -149,7 +169,7 @@ class FitsImage:
             check_size(self.path, height, width, planes)
         return slice(top, max(top, bottom)), slice(left, max(left, right))
 
-    def _values(self, rows: slice, columns: slice) -> NDArray[np.float64]:
+    def _values(self, rows: slice, columns: slice) -> FloatArray:
         if rows.start == rows.stop or columns.start == columns.stop:
             return np.empty((len(self.bands), rows.stop - rows.start, columns.stop - columns.start))
         if len(self._layers) == 1:

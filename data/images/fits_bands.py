@@ -8,8 +8,19 @@ from fusion.data.errors import GalaxyError
 from fusion.data.images.fits_file import text
 
 # In order of trust. JWST keeps some filters in the pupil wheel, and HST's ACS has two wheels of which one is clear.
-FILTER_CARDS = ("BAND", "PUPIL", "FILTER", "FILTER1", "FILTER2", "FILTNAM", "FILTNAM1", "FILTNAME", "FILTERID")
-FILTER_CARDS += ("FPA.FILTER", "ESO INS FILT1 NAME")
+FILTER_CARDS = (
+    "BAND",
+    "PUPIL",
+    "FILTER",
+    "FILTER1",
+    "FILTER2",
+    "FILTNAM",
+    "FILTNAM1",
+    "FILTNAME",
+    "FILTERID",
+    "FPA.FILTER",
+    "ESO INS FILT1 NAME",
+)
 PLANE_CARDS = ("BAND", "FILTER", "FILT")
 _SURVEY = r"(?:sdss|sloan|hsc|des|decam|lsst|ps1|vista|2mass|nir|megacam|cfht)"
 _BAND = r"[ugrizybvjhk]|ks|[nf]uv|vis|w[1-4]|f\d{3,4}(?:w2?|m|n|lp|x)"

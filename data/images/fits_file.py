@@ -193,5 +193,5 @@ def _map(stream: IO[bytes]) -> mmap.mmap:
 class _Content(mmap.mmap):
     """A map that, like a file, lets astropy seek past its end."""
 
-    def seek(self, pos: int, whence: int = 0, /) -> Any:
+    def seek(self, pos: int, whence: Any = 0, /) -> Any:
         return super().seek(pos if whence else min(pos, len(self)), whence)

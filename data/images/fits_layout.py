@@ -7,7 +7,7 @@ from typing import Any
 from fusion.data.images.fits_bands import filter_name, known_band, plane_names
 from fusion.data.images.fits_file import Extension, card, text
 from fusion.data.images.fits_planes import plane_kinds
-from fusion.data.images.fits_quality import EVERY_BIT, KINDS, NOISE_POWERS, Mask, mask_of, noise_kind
+from fusion.data.images.fits_quality import EVERY_BIT, KINDS, NOISE_POWERS, Coverage, Mask, mask_of, noise_kind
 
 KIND_CARDS = ("IMAGETYP", "EXTTYPE", "PRODTYPE", "HDUCLAS2")
 FILLER_WORDS = ("BAND", "DATA", "FLUX", "IMG", "MAP")
@@ -22,7 +22,7 @@ class Layer:
     bands: tuple[str, ...]
     noise: Extension | None = None
     noise_kind: str = "weight"
-    masks: tuple[Mask, ...] = ()
+    masks: tuple[Mask | Coverage, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,8 @@ def _layer(image: _Described, images: list[_Described], described: list[_Describ
     noises = sorted((each for each in own if each.kind in NOISE_POWERS), key=lambda each: each.kind == "weight")
     if not noises:
         return Layer(flux, bands, masks=masks)
-    return Layer(flux, bands, noises[0].extension, noise_kind(noises[0].extension.header, noises[0].kind), masks)
+    best, coverage = noises[0].extension, [Coverage(each.extension) for each in noises[1:] if each.kind == "weight"]
+    return Layer(flux, bands, best, noise_kind(best.header, noises[0].kind), (*masks, *coverage))
 
 
 def _fits(aid: _Described, image: _Described) -> bool:

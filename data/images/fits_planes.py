@@ -40,7 +40,7 @@ def plane_kinds(cube: Extension) -> list[str]:
 
 def _turns(plane: FloatArray) -> float:
     steps = np.sign(np.diff(plane))
-    return np.count_nonzero(np.diff(steps[steps != 0])) / max(np.count_nonzero(plane), 1)
+    return float(np.count_nonzero(np.diff(steps[steps != 0])) / (np.count_nonzero(plane) or 1))
 
 
 def _has_few_values(plane: FloatArray) -> bool:

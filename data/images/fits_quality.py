@@ -69,6 +69,17 @@ class Mask:
         return bad
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """A weight or exposure map beside a better noise map, which still says where there are no data."""
+
+    extension: Extension
+
+    def read(self, rows: slice, columns: slice) -> BoolArray:
+        """Return where a window has no weight."""
+        return ~(self.extension.values(rows, columns) > 0)
+
+
 def noise_kind(header: Any, named: str) -> str:
     """Return the kind of a noise map: what its header declares, or else what its name says."""
     return DECLARED_NOISE.get(text(header, "UTYPE") or text(header, "HDUCLAS3"), named)

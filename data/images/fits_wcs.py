@@ -21,7 +21,7 @@ PLATE_CARD = re.compile(r"PLT(RA[HMS]|DEC(SN|[DMS]))|AMD[XY]\d+|PPO\d|CNPIX[12]|
 # HST's distortion tables: the extension that holds each, and the cards that point to it.
 TABLE_CARDS = {"WCSDVARR": re.compile(r"(CPDIS|CPERR|DP)[12].*"), "D2IMARR": re.compile(r"D2IM(DIS|ERR)?[12].*")}
 SIP_CARD = re.compile(r"[AB]P?_.*")
-LONGITUDE = re.compile(r"RA--|.LON|..LN")
+LONGITUDE = re.compile(r"RA--|.LON")
 
 
 def celestial_wcs(header: Any, units: Any) -> Any:
@@ -47,6 +47,10 @@ def celestial_wcs(header: Any, units: Any) -> Any:
                 clean.extend(each for each in header.cards if pattern.fullmatch(each.keyword))
         wcs = WCS(clean, units if len(clean) > len(cards) else None)
         wcs.wcs.set()
+        if np.linalg.matrix_rank(wcs.pixel_scale_matrix) < 2:
+            raise ValueError("its matrix is singular")
+        if wcs.wcs.lngtyp == "ELON":
+            _turn_to_equator(wcs)
         wcs_to_celestial_frame(wcs)
         return wcs
 
@@ -65,6 +69,22 @@ def pixel_positions(wcs: Any, ra: ArrayLike, dec: ArrayLike) -> tuple[FloatArray
             missed = ~(wcs.pixel_to_world(x, y).separation(wanted) < min(wcs.proj_plane_pixel_scales()))
             x[missed] = y[missed] = np.nan
     return x, y
+
+
+def _turn_to_equator(wcs: Any) -> None:
+    """Rewrite ecliptic axes as right ascension and declination, which astropy would take them for."""
+    from astropy.coordinates import BarycentricMeanEcliptic, SkyCoord
+
+    inner = wcs.wcs
+    if inner.cel.theta0 != 90:
+        raise ValueError("ecliptic axes are read only in a zenithal projection, such as TAN")
+    frame = BarycentricMeanEcliptic(equinox=f"J{np.nan_to_num(inner.equinox, nan=2000)}")
+    centre = SkyCoord(inner.crval[inner.lng], inner.crval[inner.lat], unit="deg", frame=frame)
+    lonpole = inner.lonpole - centre.position_angle(SkyCoord(0, 90, unit="deg")).deg
+    inner.crval[[inner.lng, inner.lat]] = centre.icrs.ra.deg, centre.icrs.dec.deg
+    inner.ctype = [name.replace("ELON", "RA--").replace("ELAT", "DEC-") for name in inner.ctype]
+    inner.lonpole, inner.radesys = lonpole, "ICRS"
+    inner.set()
 
 
 def _cards(header: Any) -> dict[str, Any]:

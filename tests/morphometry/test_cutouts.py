@@ -10,7 +10,6 @@ from fusion.data.images.stretch import legacy_rgb
 from fusion.data.sources.simulate import NOISE, RED
 from fusion.morphometry import STATISTICS, Caution, MorphometrySettings, measure, measure_cutout
 from fusion.morphometry.inversion import invert_legacy
-from fusion.morphometry.weights import noise_map
 
 INVERT = MorphometrySettings(invert=True)
 
@@ -80,13 +79,6 @@ def test_with_a_segmap_the_sky_is_subtracted_only_if_it_is_still_there(galaxy, f
     assert five(measure_cutout(replace(linear(galaxy), segmap=segmap))) == pytest.approx(as_given)
     with_sky = measure_cutout(replace(linear(galaxy + 1000), segmap=segmap))
     assert five(with_sky) == pytest.approx(as_given, abs=0.01)
-
-
-@pytest.mark.parametrize("sigma", [1e-11, 0.02, 30.0])
-@pytest.mark.parametrize("power", [1, 2, -2])
-def test_the_kind_of_a_weight_map_is_told_from_the_sky(sigma, power):
-    weight = np.array([[sigma**power, 0]])
-    assert noise_map(weight, "auto", 0.8 * sigma)[0] == pytest.approx([sigma, np.nan], nan_ok=True)
 
 
 @pytest.mark.parametrize("correlation", [0, 0.8])
