@@ -25,9 +25,12 @@ exclude_patterns = [".*", "build", "*-run"]
 myst_heading_anchors = 3
 # Typographic quotes and dashes would spoil the options and the cells that the pages quote.
 smartquotes = False
-autodoc_typehints = "description"
-autodoc_preserve_defaults = True
-napoleon_use_ivar = True
+python_maximum_signature_line_length = 90
+python_use_unqualified_type_names = True
+# The docstrings describe several parameters or attributes in one entry, and their results in a sentence.
+napoleon_use_param = False
+napoleon_custom_sections = [("Attributes", "params_style"), "Returns"]
+default_role = "literal"
 html_theme = "furo"
 html_title = f"{project} {release}"
 html_copy_source = False
@@ -51,11 +54,11 @@ def api():
     exported = {}
     for module in (fusion, fusion.morphometry, copies):
         yield f"## {module.__name__}"
-        for name in module.__all__:
+        for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
             if callable(value := getattr(module, name)) and value not in exported:
                 exported[value] = name
                 yield described(f"{module.__name__}.{name}", value)
-    yield "## Results"
+    yield "## Other results"
     results = {get_annotations(value, format=Format.FORWARDREF).get("return") for value in exported}
     for result in sorted(filter(inspect.isclass, results), key=lambda result: result.__name__):
         if result.__module__.startswith("fusion.") and result not in exported:
