@@ -125,6 +125,14 @@ def test_bands_in_extensions_are_one_image_and_keep_their_own_noise(layout, save
     assert window.noise[0, 0] == pytest.approx([1, 2, 4])
 
 
+@pytest.mark.parametrize(
+    "names", [(None, "MODEL_IMAGE"), ("BKG_SUBTRACTED", "MODEL"), ("1-1.E.SCI", "1-2.E.SCI"), ("DATA", "PSF_IMAGE")]
+)
+def test_a_word_in_another_name_does_not_displace_the_first_image(names, saved):
+    image = saved(unit(R, names[0], IMAGETYP="exposure"), unit(GLOW, names[1]))
+    np.testing.assert_array_equal(image.read().pixels[..., 0], R)
+
+
 def test_one_extension_can_be_chosen_with_its_own_noise(saved):
     image = saved(*(each for band in "grz" for each in LAYOUTS["Legacy subimage"](band)), hdu=3)
     assert (image.bands, image.read().noise.max()) == (("r",), 2)
