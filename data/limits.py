@@ -69,10 +69,10 @@ def check_content(path: Path, size_bytes: int, limit_bytes: float = MAX_TABLE_BY
 
 
 def check_hdf5(file: Any) -> None:
-    """Refuse an open HDF5 file whose datasets declare too many rows, or chunks too large to unpack."""
+    """Refuse an open HDF5 file or group whose datasets declare too many rows, or chunks too large to unpack."""
     for name in file:
         if shape := getattr(dataset := file.get(name), "shape", None):
             width = dataset.dtype.itemsize
-            check_table(file.filename, shape[0], size_bytes=shape[0] * width)
+            check_table(file.file.filename, shape[0], size_bytes=shape[0] * width)
             if math.prod(dataset.chunks or ()) * width > MAX_CHUNK_BYTES:
-                raise FusionError(f"{file.filename}: {name!r} has chunks of over 1 GiB. Repack it with h5repack.")
+                raise FusionError(f"{file.file.filename}: {name!r} has chunks of over 1 GiB. Repack it with h5repack.")

@@ -14,7 +14,7 @@ from fusion.data import sky
 from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, UsageError, examples, require_choice, require_range
 from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
-from fusion.data.sources.binding import Columns, open_job
+from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
 from fusion.data.storage.stores import read_parquet_metadata, write_parquet
@@ -271,7 +271,7 @@ def colours_are_stale(about: Mapping[str, Any], source: Source) -> bool:
 
 
 def add_colours(
-    source: str | Path | Source,
+    source: AnySource,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     photometry: Photometry | None = None,
@@ -279,6 +279,7 @@ def add_colours(
     sdss: bool = False,
     match: str = "auto",
     radius_arcsec: float = MATCH_RADIUS_ARCSEC,
+    catalogue: Catalogue = None,
     columns: Columns = None,
 ) -> Colours:
     """Give each galaxy g−r, u−r and Mr, and write ``colours.parquet``.
@@ -297,6 +298,8 @@ def add_colours(
         "sky" or "id". "auto" matches on the sky if both tables have positions.
     radius_arcsec
         How far away a match on the sky may be.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
 
@@ -308,7 +311,7 @@ def add_colours(
     check_photometry(photometry, photometry_columns, sdss, needed=True)
     if sdss and match == "id":
         raise FusionError("--sdss matches by position, so it does not take --match id.")
-    with open_job(source, workdir, columns) as (folder, opened):
+    with open_job(source, workdir, columns, catalogue=catalogue) as (folder, opened):
         table = read_photometry(
             query_sdss(opened, folder.cache) if photometry is None else photometry, photometry_columns
         )

@@ -12,7 +12,7 @@ from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError
 from fusion.data.images.decoding import decoding_version
 from fusion.data.images.stretch import STRETCHES
-from fusion.data.sources.binding import Columns, open_job
+from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage.layout import DEFAULT_WORKDIR, FEATURES
 from fusion.data.storage.receipts import file_digest
@@ -41,7 +41,7 @@ class Extraction:
 
 
 def extract_features(
-    source: str | Path | Source,
+    source: AnySource,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     backbone: str | Path = DEFAULT_BACKBONE,
@@ -49,6 +49,7 @@ def extract_features(
     precision: str = "auto",
     views: int = 1,
     greyscale: bool = False,
+    catalogue: Catalogue = None,
     columns: Columns = None,
     scheduler: Scheduler = None,
 ) -> Extraction:
@@ -71,6 +72,8 @@ def extract_features(
         Average over this many flips, quarter turns and zooms: up to 16 for "centre" and 8 for "cls".
     greyscale
         Hide colour from the backbone.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
     scheduler
@@ -83,7 +86,7 @@ def extract_features(
     from fusion.features.embedding import Embedder
     from fusion.features.precision import best_device, resolve
 
-    with open_job(source, workdir, columns, scheduler) as (folder, opened):
+    with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
         galaxies, model = opened.galaxies(), open_backbone(backbone)
         asked, precision = precision, resolve(precision, model.family, best_device())
         embedder = Embedder(model, model.settings_for(pooling), precision, views, greyscale, folder.cache)
@@ -126,7 +129,12 @@ def read_embeddings(file: Path, source: Source) -> tuple[FloatArray, dict[str, s
 
 
 def import_features(
-    source: str | Path | Source, workdir: str | Path = DEFAULT_WORKDIR, *, features: str | Path, columns: Columns = None
+    source: AnySource,
+    workdir: str | Path = DEFAULT_WORKDIR,
+    *,
+    features: str | Path,
+    catalogue: Catalogue = None,
+    columns: Columns = None,
 ) -> Extraction:
     """Write ``features.zarr`` from embeddings that were made elsewhere.
 
@@ -140,6 +148,8 @@ def import_features(
         The work folder.
     features
         A ``.npy`` array of floats, with a row for each row of the source.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
 
@@ -148,7 +158,7 @@ def import_features(
     The stored features. A row that holds NaN or infinity is left out, and listed in ``failures``.
     """
     file = Path(features)
-    with open_job(source, workdir, columns) as (folder, opened):
+    with open_job(source, workdir, columns, catalogue=catalogue) as (folder, opened):
         ids, (array, failures) = opened.table.index, read_embeddings(file, opened)
         finite = ~ids.isin(list(failures))
         about = {

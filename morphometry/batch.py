@@ -16,8 +16,7 @@ from fusion.data.compute.mapping import Task
 from fusion.data.errors import FusionError
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.mapping import map_galaxies
-from fusion.data.sources.binding import Columns, open_job
-from fusion.data.sources.source import Source
+from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job
 from fusion.data.storage import layout
 from fusion.data.storage.currency import result_key
 from fusion.data.storage.stores import write_parquet
@@ -58,7 +57,7 @@ class MorphometryTable:
 
 
 def measure_morphometry(
-    source: str | Path | Source,
+    source: AnySource,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     band: str | None = None,
@@ -72,6 +71,7 @@ def measure_morphometry(
     join_companions: bool = False,
     settings: MorphometrySettings | None = None,
     workers: int | None = None,
+    catalogue: Catalogue = None,
     columns: Columns = None,
     scheduler: Scheduler = None,
 ) -> MorphometryTable:
@@ -90,6 +90,8 @@ def measure_morphometry(
         The same options as one object, such as `measure_cutout` takes.
     workers
         How many processes to use. None is one for each core.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
     scheduler
@@ -103,7 +105,7 @@ def measure_morphometry(
     if settings and given != DEFAULTS:
         raise FusionError("give the options either as keywords or in settings, not both.")
     settings = settings or given
-    with open_job(source, workdir, columns, scheduler) as (folder, opened):
+    with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
         measured = measure_galaxies(opened.galaxies(by_position=True), settings, folder.cache, workers)
         if len(measured.failures) == len(measured.table):
             first = next(iter(measured.failures.values()))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fusion.data.errors import GalaxyError
 from fusion.data.images.container import Container, Request, array_key
 from fusion.data.images.cutout import Cutout
-from fusion.data.limits import check_size
+from fusion.data.limits import MAX_PLANES, MIN_SIDE, check_size
 
 # Values that stay below this share of their range are on another scale, as 12 bits in 16 are, and show as black.
 DARKEST_SHARE = 1 / 16
@@ -29,12 +29,31 @@ class Array(Container):
 
     def key(self) -> str:
         """Hash the array."""
-        return array_key(self.pixels)
+        return array_key(channels_last(self.pixels))
+
+
+def plane_axis(shape: tuple[int, ...]) -> int | None:
+    """Return which end of an image's three axes counts its bands or colours, or None if neither or both could."""
+    for most in (MIN_SIDE - 1, MAX_PLANES):
+        if len(ends := [axis for axis in (0, 2) if shape[axis] <= most]) == 1:
+            return ends[0]
+    return None
+
+
+def channels_last(array: NDArray[Any]) -> NDArray[Any]:
+    """Return an image with its planes on the last axis, if they are on the first."""
+    return np.moveaxis(array, 0, -1) if array.ndim == 3 and plane_axis(array.shape) == 0 else array
 
 
 def from_array(array: NDArray[Any], where: object) -> Cutout:
-    """Integers and three-channel floats are display colours; one plane of floats is linear flux."""
-    pixels = array[..., None] if array.ndim == 2 else array
+    """Integers and three-channel floats are display colours; one plane of floats is linear flux.
+
+    So is any other number of planes if it has values below zero, as a subtracted sky does and RGBA does not.
+    """
+    pixels = array[..., None] if array.ndim == 2 else np.ascontiguousarray(channels_last(array))
+    if pixels.ndim == 3 and pixels.shape[-1] != 3 and pixels.dtype.kind == "f" and (pixels < 0).any():
+        check_size(where, *pixels.shape)
+        return Cutout(pixels.astype(np.float64), True, ("",) * pixels.shape[-1], where=where)
     if pixels.ndim != 3 or pixels.shape[-1] not in (1, 3):
         raise GalaxyError(f"{where}: shaped {array.shape}, not (height, width) or (height, width, 3)")
     check_size(where, *pixels.shape)

@@ -1,24 +1,22 @@
-"""Galaxy10-style HDF5 files: the catalogue whole, the images a slab at a time."""
+"""HDF5 files of images with their columns, as Galaxy10's and the Multimodal Universe's are."""
 
 import math
-import threading
-import time
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-from numpy.typing import NDArray
+import numpy as np
 
-from fusion.data.errors import FusionError, GalaxyError
-from fusion.data.images.arrays import from_array
-from fusion.data.images.container import Container, Listing, Request, array_key
+from fusion.data.errors import FusionError
+from fusion.data.images import multimodal
+from fusion.data.images.container import Listing
 from fusion.data.images.cutout import Cutout
-from fusion.data.limits import check_hdf5, check_size
-from fusion.data.tables import columns
-from fusion.data.tables.labels import LABEL_NAMES
+from fusion.data.images.rows import Row, Stack, slab_rows
+from fusion.data.images.stack_layout import list_arrays
+from fusion.data.limits import check_hdf5
+from fusion.data.tables.labels import PARTS, SPELLINGS
 
 GALAXY10_CLASSES = (
     "Disturbed",
@@ -33,159 +31,91 @@ GALAXY10_CLASSES = (
     "Edge-on with Bulge",
 )
 GALAXY10_KEYS = {"images", "ans", "ra", "dec", "redshift", "pxscale"}
-MAX_SLAB_BYTES = 2**28
-FEWEST_SLAB_ROWS = 16
-# A file changed again this soon may keep the same dates, on a file system with a coarse clock.
-SECONDS_TO_SETTLE = 3.0
-_slab_lock = threading.Lock()
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 
 
 @dataclass(frozen=True)
-class Hdf5Row(Container):
-    """One row of the dataset ``images``."""
+class Hdf5Stack(Stack):
+    """A dataset of images."""
 
-    path: Path
-    row: int
+    def load(self, rows: range) -> Any:
+        """Read the rows."""
+        import h5py
+
+        with h5py.File(self.path, "r") as file:
+            return file[self.name][rows.start : rows.stop]
+
+    def lies_elsewhere(self) -> bool:
+        """Tell whether the dataset is a link to other files."""
+        import h5py
+
+        with h5py.File(self.path, "r") as file:
+            images = file[self.name]
+            return bool(images.is_virtual or images.external or images.file != file)
+
+
+@dataclass(frozen=True)
+class MultimodalStack(Hdf5Stack):
+    """Flux with the datasets of its bands, inverse variances and masks."""
+
+    def load(self, rows: range) -> Any:
+        """Read the rows, each as the fields that `multimodal.cutout` takes."""
+        import h5py
+
+        with h5py.File(self.path, "r") as file:
+            keys = {"flux": self.name} | {field: f"image_{field}" for field in multimodal.FIELDS}
+            slabs = {field: file[key][rows.start : rows.stop] for field, key in keys.items() if key in file}
+        return [dict(zip(slabs, row, strict=True)) for row in zip(*slabs.values(), strict=True)]
+
+    def cutout(self, stored: Any, where: str) -> Cutout:
+        """Decode one row."""
+        return multimodal.cutout(stored, where)
+
+    def key(self, stored: Any) -> str:
+        """Hash one row."""
+        return multimodal.key(stored)
+
+
+class Hdf5Row(Row):
+    """Opens HDF5 files."""
 
     @classmethod
     def as_source(cls, path: Path, named: Iterable[str]) -> Listing | None:
         """Open a file with an HDF5 extension."""
-        if path.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+        if path.suffix.lower() not in HDF5_SUFFIXES or path.is_dir():
             return None
-        table, classes = read_catalogue(path, named)
-        return Listing(table, [cls(path, row) for row in range(len(table))], classes)
+        import h5py
 
-    def read(self, request: Request) -> Cutout:
-        """Take the row as `from_array` does."""
-        return from_array(read_row(self.path, self.row), self.path)
-
-    def key(self) -> str:
-        """Hash the row's pixels."""
-        return array_key(read_row(self.path, self.row))
-
-    @property
-    def place(self) -> tuple[float, ...]:
-        """The row."""
-        return (self.row,)
-
-    @property
-    def group(self) -> Hashable:
-        """The slab that holds the row."""
-        return self.path, self.row // slab_rows(self.path)
-
-    def settled_state(self) -> object:
-        """Return the file's `settled_state`."""
-        return settled_state(self.path)
+        try:
+            with h5py.File(path, "r") as file:
+                return _list(path, file, list(named))
+        except (OSError, UnicodeDecodeError) as error:
+            raise FusionError(f"{path}: cannot be read as HDF5: {error}") from error
 
 
-def read_catalogue(path: Path, named: Iterable[str] = ()) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """Return the usual and the ``named`` columns beside the images, and the classes that labels number, if known."""
+def _list(path: Path, file: Any, named: list[str]) -> Listing:
     import h5py
 
-    try:
-        with h5py.File(path, "r") as file:
-            check_hdf5(file)
-            images = file.get("images")
-            if not isinstance(images, h5py.Dataset) or images.ndim not in (3, 4):
-                raise FusionError(f"{path}: needs a dataset 'images' shaped (galaxies, height, width, 3).")
-            check_size(path, *images.shape[1:])
-            keys = _column_keys(file, named)
-            table = pd.DataFrame(index=range(len(images)))
-            for key in keys:
-                if (shape := getattr(file.get(key), "shape", "of a group")) != (len(images),):
-                    raise FusionError(
-                        f"{path}: {key!r} has shape {shape}, for {len(images)} images. "
-                        "Store one value for each image, or rename it."
-                    )
-                kind = file[key].dtype
-                reader = file[key].asstr("utf-8") if h5py.check_string_dtype(kind) else file[key]
-                # Files converted from FITS are big-endian, which pandas does not take.
-                table[key] = reader[:].astype(kind.newbyteorder("=")) if kind.kind in "iuf" else reader[:]
-            default = GALAXY10_CLASSES if {key.lower() for key in ("images", *keys)} >= GALAXY10_KEYS else ()
-            names = tuple(
-                name.decode() if isinstance(name, bytes) else str(name)
-                for name in file.attrs.get("class_names", default)
-            )
-            table["simulated"] = bool(file.attrs.get("simulated", False))
-    except (OSError, UnicodeDecodeError) as error:
-        raise FusionError(f"{path}: cannot be read as HDF5: {error}") from error
-    table.attrs["path"] = str(path)
-    label = columns.find_column(table, LABEL_NAMES)
-    codes = table[label] if label and table[label].dtype.kind in "iuf" else None
-    # A negative number or NaN marks a galaxy without a class.
-    if not names or codes is None or not (codes.isin(range(len(names))) | ~(codes >= 0)).all():
-        return table, ()
-    table[label] = codes.map(dict(enumerate(names))).fillna("")
-    return table, names
-
-
-def _column_keys(file: Any, named: Iterable[str]) -> list[str]:
-    """Return the keys to read, matched as a table's column names are."""
-    named = [name for name in named if name]
+    sets = [key for key in file if key.lower() in (*PARTS, *SPELLINGS) and isinstance(file.get(key), h5py.Group)]
+    for group in (file, *map(file.get, sets)):
+        check_hdf5(group)
     # A name may be the path of a dataset inside a group.
-    heading = pd.DataFrame(columns=sorted({*map(str, file), *(name for name in named if name in file)} - {"images"}))
-    labels = [name for name in ("ans", "label") if columns.find_column(heading, [name])][:1] or LABEL_NAMES
-    usual = (columns.ALL_ID_NAMES, columns.RA_NAMES, columns.DEC_NAMES, columns.REDSHIFT_NAMES, columns.PXSCALE_NAMES)
-    found = [columns.find_column(heading, names) for names in (*usual, *([name] for name in (*labels, *named)))]
-    return sorted({key for key in found if key})
+    keys = [*file, *(f"{group}/{key}" for group in sets for key in file[group]), *filter(None, named)]
+    # A group has no values, and is refused if a role needs it.
+    arrays = {key: each if getattr(each, "shape", None) else np.empty(()) for key in keys if (each := file.get(key))}
+    notes = dict(file.attrs)
+    if {key.lower() for key in arrays} >= GALAXY10_KEYS:
+        notes.setdefault("class_names", GALAXY10_CLASSES)
+    listing = list_arrays(path, arrays, named, partial(_stack, path, file), notes)
+    table = listing.table.assign(simulated=True) if notes.get("simulated") else listing.table
+    if "image_band" in file:
+        table = multimodal.describe(table, file.get("image_scale"))
+    return replace(listing, table=table)
 
 
-def read_row(path: Path, row: int) -> NDArray[Any]:
-    """Return one image. Rows read in order cost one decompression of each chunk."""
-    try:
-        state = _state(path)
-        with _slab_lock:
-            rows = _slab_rows(path, state)
-            return _slab(path, state, row // rows * rows, rows)[row % rows].copy()
-    except OSError as error:
-        raise GalaxyError(f"{path}: row {row} cannot be read: {error}") from error
-
-
-def slab_rows(path: Path) -> int:
-    """Return how many rows `read_row` unpacks at once, or 1 if the file cannot be read."""
-    try:
-        return _slab_rows(path, _state(path))
-    except OSError:
-        return 1
-
-
-def settled_state(path: Path) -> tuple[int, ...] | None:
-    """Return numbers that any change to the images would alter, or None if the file's own cannot be relied on."""
-    import h5py
-
-    try:
-        state = _state(path)
-        with h5py.File(path, "r") as file:
-            images = file["images"]
-            elsewhere = images.is_virtual or images.external or images.file != file
-    except OSError:
-        return None
-    return None if elsewhere or time.time() - state[0] / 1e9 < SECONDS_TO_SETTLE else state
-
-
-def _state(path: Path) -> tuple[int, ...]:
-    # Unlike the date of modification, the first cannot be set back.
-    status = path.stat()
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
-
-
-@lru_cache(maxsize=4)
-def _slab_rows(path: Path, state: tuple[int, ...]) -> int:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        images = file["images"]
-        row_bytes = math.prod(images.shape[1:]) * images.dtype.itemsize
-        chunk = images.chunks[0] if images.chunks else 1
-    rows, most = chunk * math.ceil(FEWEST_SLAB_ROWS / chunk), max(1, MAX_SLAB_BYTES // row_bytes)
-    # Chunks that span more rows than a slab may hold are unpacked once for each of a few equal slabs.
-    return math.ceil(rows / math.ceil(rows / most))
-
-
-# Two slabs, because workers straddle the boundary between them. ``state`` keeps a changed file out of the cache.
-@lru_cache(maxsize=2)
-def _slab(path: Path, state: tuple[int, ...], start: int, rows: int) -> NDArray[Any]:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        return file["images"][start : start + rows]
+def _stack(path: Path, file: Any, name: str) -> Stack:
+    images = file[name]
+    row_bytes, chunk_rows = math.prod(images.shape[1:]) * images.dtype.itemsize, (images.chunks or (1,))[0]
+    if name in ("image_array", "image_flux") and "image_band" in file:
+        return MultimodalStack(path, name, slab_rows(3 * row_bytes, chunk_rows))
+    return Hdf5Stack(path, name, slab_rows(row_bytes, chunk_rows))

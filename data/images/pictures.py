@@ -1,8 +1,9 @@
 """PNG, JPEG and other pictures in display colours."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from PIL import Image
@@ -28,25 +29,25 @@ class Picture(Container):
 
     def read(self, request: Request) -> Cutout:
         """Decode it as `read_picture` does."""
-        pixels, stored = _decode(self.path)
-        return Cutout(pixels, where=self.path, format=stored)
+        return decode_picture(self.path, self.path)
 
 
 def read_picture(path: Path) -> ByteArray:
     """Decode a file in one of `PICTURE_FORMATS` to 8-bit RGB. Transparent pixels are black sky."""
-    return _decode(path)[0]
+    return decode_picture(path, path).pixels
 
 
-def _decode(path: Path) -> tuple[ByteArray, str]:
+def decode_picture(file: Path | IO[bytes], where: object) -> Cutout:
+    """Decode a file or a stream as `read_picture` does. ``where`` names it in a message."""
     try:
-        with Image.open(path, formats=PICTURE_FORMATS) as picture:
-            check_size(path, picture.height, picture.width)
+        with Image.open(file, formats=PICTURE_FORMATS) as picture:
+            check_size(where, picture.height, picture.width)
             # A JPEG's quantization steps tell its quality setting.
             stored = f"{picture.format} {picture.mode} {sum(map(sum, getattr(picture, 'quantization', {}).values()))}"
             if picture.mode == "F" or (picture.mode == "I" and picture.format != "PNG"):
-                raise GalaxyError(f"{path}: its 32-bit pixels are not display colours. Store linear flux as FITS")
+                raise GalaxyError(f"{where}: its 32-bit pixels are not display colours. Store linear flux as FITS")
             if picture.mode.startswith("I"):
-                return from_array(np.asarray(picture).astype(np.uint16), path).pixels, stored
+                return replace(from_array(np.asarray(picture).astype(np.uint16), where), format=stored)
             # Pillow keeps the high byte of 16-bit colour, whose depth shows only in its plan for decoding.
             deep = re.search(r";16[BLN]", str(picture.tile))
             if picture.has_transparency_data:
@@ -55,11 +56,11 @@ def _decode(path: Path) -> tuple[ByteArray, str]:
             else:
                 pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
             if deep:
-                check_brightness(path, 256 * int(pixels.max()) + 255, 65535)
-            return pixels, stored
+                check_brightness(where, 256 * int(pixels.max()) + 255, 65535)
+            return Cutout(pixels, where=where, format=stored)
     except Image.UnidentifiedImageError as error:
-        raise GalaxyError(f"{path}: not a PNG or JPEG image") from error
+        raise GalaxyError(f"{where}: not a PNG or JPEG image") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise GalaxyError(f"{path}: the image is too large; a side must be {MIN_SIDE} to {MAX_SIDE}") from error
+        raise GalaxyError(f"{where}: the image is too large; a side must be {MIN_SIDE} to {MAX_SIDE}") from error
     except (OSError, ValueError, SyntaxError) as error:
-        raise GalaxyError(f"{path}: the image cannot be decoded ({error})") from error
+        raise GalaxyError(f"{where}: the image cannot be decoded ({error})") from error

@@ -7,19 +7,26 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from fusion.data.compute.cluster import Scheduler, on_cluster
 from fusion.data.errors import FusionError, GalaxyError
 from fusion.data.images.keys import fill_keys
-from fusion.data.sources.source import Source, open_source
+from fusion.data.sources.saving import save_source
+from fusion.data.sources.source import ROLES, InMemory, Source, in_memory, open_source
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import require_replaceable
 from fusion.data.storage.migration import FORMAT_VERSION
 from fusion.data.storage.stores import read_json, write_json
 from fusion.data.storage.workdir import Workdir, open_workdir
+from fusion.data.tables.columns import with_names
+from fusion.data.tables.reading import as_frame, read_table
 from fusion.data.tables.writing import check_output
 
 LANDMARKS = 16
 type Columns = Mapping[str, str] | None
+type AnySource = str | Path | Source | InMemory
+type Catalogue = str | Path | pd.DataFrame | None
 
 
 def _landmark(source: Source, name: str) -> list[str]:
@@ -106,11 +113,6 @@ def open_with(
     folder: Workdir, source: str | Path | Source, columns: Columns = None, *, may_have_moved: bool = False
 ) -> Source:
     """Open a source with the columns that it names, and any others that were named for it here."""
-    if not isinstance(source, str | os.PathLike | Source):
-        raise FusionError(
-            f"this step needs a source on disk, for the work folder to remember; got a {type(source).__name__}. "
-            "Save it as a catalogue, and give its path."
-        )
     path, given = (source.path, source.column_names) if isinstance(source, Source) else (source, {})
     names = _named_columns(folder, path, {**given, **(columns or {})}, may_have_moved=may_have_moved)
     return open_source(source, None if names == given else names)
@@ -133,15 +135,50 @@ def bind(folder: Workdir, source: str | Path | Source, columns: Columns = None) 
     return opened
 
 
+def _saved(folder: Workdir, galaxies: InMemory, catalogue: Catalogue, columns: Columns) -> Path:
+    """Save galaxies in memory as the folder's source. They take the place of saved ones only if they are the same."""
+    path, is_table = Path(os.path.abspath(folder / layout.SAVED_SOURCE)), hasattr(galaxies, "columns")  # noqa: PTH100
+    given = galaxies if is_table else catalogue
+    if given is None:
+        bare = in_memory(galaxies)
+        # Images that come again without their catalogue do not lose it.
+        if path.exists() and [*open_with(folder, path).image_keys().values()] == [*bare.image_keys().values()]:
+            return path
+        given = pd.DataFrame({"file": bare.file_names()} if bare.cutouts[0].path else {"id": bare.table.index})
+        is_table = bare.cutouts[0].path is not None
+    table = read_table(given) if isinstance(given, str | Path) else as_frame(given)
+    table = with_names(table, _named_columns(folder, path, columns or {}), ROLES)
+    source = in_memory(table) if is_table else in_memory(galaxies, table)
+    if not is_table and source.cutouts[0].path:
+        raise FusionError("name the files in the catalogue's column 'file', and give the catalogue as the source.")
+    refuse_another(folder, path, source)
+    if _holds_work(folder) and not _recognises(folder, source, read_json(folder / layout.SOURCE_RECORD)):
+        raise FusionError(f"{folder.path} holds work on other galaxies, or under other ids. Choose another workdir.")
+    save_source(source, table, path)
+    return path
+
+
 @contextmanager
 def open_job(
-    source: str | Path | Source, workdir: str | Path, columns: Columns = None, scheduler: Scheduler = None
+    source: AnySource,
+    workdir: str | Path,
+    columns: Columns = None,
+    scheduler: Scheduler = None,
+    *,
+    catalogue: Catalogue = None,
 ) -> Iterator[tuple[Workdir, Source]]:
-    """Lock a work folder, open a source as its own, and share out the block's work on any cluster."""
+    """Lock a work folder, open a source as its own, and share out the block's work on any cluster.
+
+    A table or arrays in memory, the latter with a row each in ``catalogue``, are first saved in the folder.
+    """
+    if catalogue is not None and (isinstance(source, str | os.PathLike | Source) or hasattr(source, "columns")):
+        raise FusionError("catalogue= is for arrays in memory. Give a table that names files as the source itself.")
     # A mistyped path is refused here, before it leaves an empty work folder.
     if isinstance(source, str | Path) and not Path(source).exists():
         raise FusionError(f"{source}: no such file or folder.")
     with on_cluster(scheduler), open_workdir(workdir) as folder:
+        if not isinstance(source, str | os.PathLike | Source):
+            source = _saved(folder, source, catalogue, columns)
         yield folder, bind(folder, source, columns)
 
 

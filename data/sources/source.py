@@ -133,10 +133,10 @@ def open_source(source: str | Path | Source, column_names: Mapping[str, str] | N
     # Links are kept: a catalogue's relative paths start from where the user sees it.
     path = Path(os.path.abspath(source))  # noqa: PTH100
     folder, listing = path.parent, None
-    if path.is_dir():
-        table, folder = list_folder(path), path
-    elif listing := open_listing(path, list(column_names.values())):
+    if listing := open_listing(path, list(column_names.values())):
         table = listing.table
+    elif path.is_dir():
+        table, folder = list_folder(path), path
     elif image_stem(path.name) and not (is_fits(path) and holds_table(path)):
         table = pd.DataFrame({"file": [path.name]})
     else:

@@ -11,7 +11,8 @@ from fusion.data.compute.progress import note
 from fusion.data.copies.matching import duplicate_groups, find_duplicates, load_roster
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, examples
-from fusion.data.sources.binding import Columns, open_job, open_with, require_free
+from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job, require_free
+from fusion.data.sources.joining import open_described
 from fusion.data.sources.source import Source
 from fusion.data.splits.assignment import (
     SMALLEST_CLASS,
@@ -195,13 +196,14 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
 
 
 def make_split(
-    source: str | Path | Source,
+    source: AnySource,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
     *,
     protocol: str = "stratified",
     seed: int = 42,
     grouping: bool = True,
     out: str | Path | None = None,
+    catalogue: Catalogue = None,
     columns: Columns = None,
 ) -> pd.Series:
     """Divide the galaxies 70/15/15 into training, validation and test sets, and write ``split.csv``.
@@ -219,6 +221,8 @@ def make_split(
         Keep rows that are the same galaxy in one set. Without it no image is read.
     out
         Write this table instead, and leave the work folder alone.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
 
@@ -228,12 +232,12 @@ def make_split(
     """
     settings = SplitSettings(protocol, seed, grouping)
     if out is not None:
-        opened = open_with(Workdir(Path(workdir)), source, columns)
+        opened = open_described(Workdir(Path(workdir)), source, catalogue, columns)
         out = require_free(Workdir(Path(workdir)), out, opened.path)
         parts = (Sample.of(opened, None) if grouping else Sample.ungrouped(opened)).split(settings)
         write_split(parts, out)
         return parts
-    with open_job(source, workdir, columns) as (folder, opened):
+    with open_job(source, workdir, columns, catalogue=catalogue) as (folder, opened):
         sample = Sample.of(opened, folder.cache) if grouping else Sample.ungrouped(opened)
         chosen = ChosenSplit(sample.split(settings), settings)
         chosen.store(folder, sample)

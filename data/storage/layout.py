@@ -6,6 +6,7 @@ DEFAULT_WORKDIR = "fusion-run"
 
 SOURCE_RECORD, RUN_RECORD = "source.json", "run.json"
 CACHE, LOCK, EARLIER = "cache.sqlite", ".lock", "earlier"
+SAVED_SOURCE = "source.parquet"
 DEMO_CATALOGUE = Path("simulated", "catalogue.csv")
 
 FEATURES, MORPHOMETRY_TABLE, COLOURS_TABLE, PANELS = "features.zarr", "morphometry.parquet", "colours.parquet", "panels"

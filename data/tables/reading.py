@@ -130,7 +130,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         if b"table_meta_yaml" in (file.schema_arrow.metadata or {}):
             return _read_astropy(stream, "parquet")
         table = as_frame(pd.read_parquet(stream, dtype_backend="numpy_nullable"))
-    table.attrs = {}
+    table.attrs = {"units": table.attrs.get("units", {})}
     for name in table.select_dtypes(include="object", exclude="string"):
         # Tables converted from FITS keep their text as bytes.
         table[name] = table[name].map(lambda cell: cell.decode() if isinstance(cell, bytes) else cell)

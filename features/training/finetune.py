@@ -12,8 +12,7 @@ from torch import nn
 
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_choice, require_range
-from fusion.data.sources.binding import Columns, open_job
-from fusion.data.sources.source import Source
+from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job
 from fusion.data.splits.assignment import calibration_share, class_codes, require_parts
 from fusion.data.splits.sample import Sample, choose_split
 from fusion.data.splits.scores import classification_scores
@@ -108,7 +107,7 @@ def _starting_point(settings: FinetuneSettings, name: str | Path | None) -> tupl
 
 
 def finetune(
-    source: str | Path | Source,
+    source: AnySource,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     model: str = "dinov2",
@@ -122,6 +121,7 @@ def finetune(
     pooling: str | None = None,
     seed: int = 42,
     workers: int | None = None,
+    catalogue: Catalogue = None,
     columns: Columns = None,
 ) -> Finetuned:
     """Train an image model on the training set, and write it to ``backbone/`` in the work folder.
@@ -154,6 +154,8 @@ def finetune(
         Fixes new weights, the order of the images and their augmentation.
     workers
         How many processes prepare images. It does not change the result.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
 
@@ -162,7 +164,7 @@ def finetune(
     The backbone's folder and its record.
     """
     settings = FinetuneSettings(model, method, blocks, epochs, learning_rate, batch_size, pooling, seed)
-    with open_job(source, workdir, columns) as (folder, opened):
+    with open_job(source, workdir, columns, catalogue=catalogue) as (folder, opened):
         opened.galaxies()
         start, encoding = _starting_point(settings, backbone)
         sample = Sample.of(opened, folder.cache)

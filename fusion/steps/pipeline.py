@@ -11,8 +11,7 @@ from fusion.data.compute.cluster import Scheduler
 from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError
 from fusion.data.photometry import check_photometry, colours_are_stale, rematch_colours
-from fusion.data.sources.binding import Columns, open_job, refuse_another
-from fusion.data.sources.source import Source
+from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job, refuse_another
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.currency import Step, signature
@@ -79,7 +78,7 @@ class _Steps:
 
 
 def run(
-    source: str | Path | Source,
+    source: AnySource,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     photometry: str | Path | None = None,
@@ -91,6 +90,7 @@ def run(
     views: int | None = None,
     cv: int | None = None,
     seed: int | None = None,
+    catalogue: Catalogue = None,
     columns: Columns = None,
     scheduler: Scheduler = None,
 ) -> Run:
@@ -113,6 +113,8 @@ def run(
         As for `extract_features`.
     cv, seed
         As for `train`. ``cv=0`` goes back to a test set.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
     scheduler
@@ -126,7 +128,7 @@ def run(
     from fusion.morphometry.settings import MorphometrySettings
 
     check_photometry(photometry, photometry_columns, sdss)
-    with open_job(source, workdir, columns, scheduler) as (folder, opened):
+    with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
         step = _Steps(folder)
         folder.require_writable(FEATURES, MORPHOMETRY, layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)
         embedding = remembered.embedding(folder, backbone=backbone, pooling=pooling, precision=precision, views=views)
@@ -140,13 +142,13 @@ def run(
         listed = ", ".join(f"{name} {sizes[name]:,}" for name in opened.classes)
         note(f"{len(opened.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
         galaxies, images = opened.galaxies(), opened.image_digest
-        catalogue = opened.table_digest(*opened.table.columns)
+        known = opened.table_digest(*opened.table.columns)
         if photometry is not None and not Path(photometry).is_file():
             raise FusionError(f"{photometry}: no such file.")
         if sdss or photometry is not None:
             step(
                 "colours",
-                (catalogue, sdss, photometry and file_digest(Path(photometry)), photometry_columns or None),
+                (known, sdss, photometry and file_digest(Path(photometry)), photometry_columns or None),
                 [COLOURS],
                 lambda: rematch_colours(opened, photometry, workdir, photometry_columns, sdss=sdss),
             )
@@ -177,7 +179,7 @@ def run(
             [MORPHOMETRY],
             lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
         )
-        joined = images, catalogue, signature(folder.path, [FEATURES, MORPHOMETRY, COLOURS])
+        joined = images, known, signature(folder.path, [FEATURES, MORPHOMETRY, COLOURS])
         outputs = [layout.SPLIT, *TRAINED]
         step("train", (joined, asdict(training)), outputs, lambda: fusion.train(workdir, **asdict(training)))
         trained = joined, signature(folder.path, outputs)

@@ -17,8 +17,7 @@ from fusion.data.compute.progress import note
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_range
 from fusion.data.images.decoding import read_rgb
-from fusion.data.sources.binding import Columns, open_job
-from fusion.data.sources.source import Source
+from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job
 from fusion.data.splits.files import write_split
 from fusion.data.splits.sample import Sample
 from fusion.data.storage.atomic import atomic_path, move_away, together
@@ -57,7 +56,7 @@ class Study:
 
 
 def run_study(
-    source: str | Path | Source,
+    source: AnySource,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
     votes: str | Path | pd.DataFrame | None = None,
@@ -80,6 +79,7 @@ def run_study(
     learning_rate: float = StudySettings.learning_rate,
     patience: int = StudySettings.patience,
     split_seed: int = StudySettings.split_seed,
+    catalogue: Catalogue = None,
     columns: Columns = None,
     scheduler: Scheduler = None,
 ) -> Study:
@@ -115,6 +115,8 @@ def run_study(
         zoom.
     batch_size, learning_rate
         Images in a step, and AdamW's constant rate.
+    catalogue
+        If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
         By role, the source's columns that do not have a usual name, as in ``{"redshift": "z"}``.
     scheduler
@@ -132,7 +134,7 @@ def run_study(
     config = network_config(settings, start)
     # Refused here, a network that cannot be built costs no reading of images.
     build_network(config, grey_settings(settings), 1, start)
-    with open_job(source, workdir, columns, scheduler) as (folder, opened):
+    with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
         opened.galaxies()
         given = read_votes(opened, votes, schema, classifiers)
         sample = Sample.of(opened, folder.cache)

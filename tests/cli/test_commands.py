@@ -79,8 +79,6 @@ def test_the_version_and_short_help_and_no_folder_left_by_a_mistyped_source(comm
     assert command("--version")[:2] == (0, f"galaxy-fusion {version('galaxy-fusion')}\n")
     assert command("run", "-h")[:2] == command("run", "--help")[:2]
     assert (command("run", "nowhere.csv")[0], list(tmp_path.iterdir())) == (1, [])
-    with pytest.raises(fusion.FusionError, match="needs a source on disk"):
-        fusion.run(pd.DataFrame({"file": ["a.png"]}), tmp_path / "run")
 
 
 def test_the_demo_says_it_is_simulated_and_makes_way_for_real_work(command, backbone, survey, tmp_path):

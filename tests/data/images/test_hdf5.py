@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import fusion
 from fusion.data.compute.mapping import parcels
-from fusion.data.images import hdf5
+from fusion.data.images import hdf5, rows
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.keys import fill_keys
 from fusion.data.sources.simulate import CLASSES, simulate_hdf5
@@ -35,18 +35,18 @@ def keys_of(path, cache):
 
 @pytest.fixture
 def settled(monkeypatch):
-    monkeypatch.setattr(hdf5, "SECONDS_TO_SETTLE", -1)
+    monkeypatch.setattr(rows, "SECONDS_TO_SETTLE", -1)
 
 
 def slabs_unpacked(action):
-    hdf5._slab.cache_clear()
+    rows._slab.cache_clear()
     action()
-    return hdf5._slab.cache_info().misses
+    return rows._slab.cache_info().misses
 
 
 @pytest.mark.parametrize(("chunks", "slabs"), [(None, 5), ((1, 8, 8, 3), 5), ((30, 2, 2, 1), 3), ((70, 8, 8, 1), 2)])
 def test_any_chunking_gives_the_same_rows_a_bounded_slab_at_a_time(tmp_path, monkeypatch, chunks, slabs):
-    monkeypatch.setattr(hdf5, "MAX_SLAB_BYTES", PIXELS[:40].nbytes)
+    monkeypatch.setattr(rows, "MAX_SLAB_BYTES", PIXELS[:40].nbytes)
     path = written(tmp_path / "g.h5", chunks=chunks, compression=chunks and "gzip")
     assert slabs_unpacked(lambda: np.testing.assert_array_equal(keys_of(path, None), KEYS)) == slabs
 
@@ -73,7 +73,7 @@ def test_keys_are_cached_until_the_file_changes_even_under_its_old_date(tmp_path
 
 
 def test_keys_of_a_file_just_written_are_not_cached(tmp_path, monkeypatch):
-    monkeypatch.setattr(hdf5, "SECONDS_TO_SETTLE", 3600)
+    monkeypatch.setattr(rows, "SECONDS_TO_SETTLE", 3600)
     path = written(tmp_path / "g.h5")
     assert [slabs_unpacked(lambda: keys_of(path, tmp_path / "cache")) for _ in range(2)] == [5, 5]
 
@@ -81,8 +81,8 @@ def test_keys_of_a_file_just_written_are_not_cached(tmp_path, monkeypatch):
 def test_a_file_whose_images_lie_in_another_does_not_vouch_for_them(tmp_path, settled):
     with h5py.File(tmp_path / "link.h5", "w") as file:
         file["images"] = h5py.ExternalLink(str(written(tmp_path / "g.h5")), "images")
-    assert hdf5.settled_state(tmp_path / "g.h5") is not None
-    assert hdf5.settled_state(tmp_path / "link.h5") is None
+    assert open_source(tmp_path / "g.h5").cutouts[0].container.settled_state() is not None
+    assert open_source(tmp_path / "link.h5").cutouts[0].container.settled_state() is None
 
 
 def test_a_damaged_chunk_fails_its_own_rows_only(tmp_path):
@@ -114,7 +114,7 @@ def test_columns_as_other_programs_write_them(tmp_path):
     assert list(source.table["label"][:3]) == ["", "disc", "round"]
     with h5py.File(tmp_path / "g.h5", "a") as file:
         file.create_group("ra")
-    with pytest.raises(fusion.FusionError, match="'ra' has shape of a group"):
+    with pytest.raises(fusion.FusionError, match=r"'ra' has shape \(\)"):
         open_source(tmp_path / "g.h5")
 
 
@@ -123,9 +123,6 @@ def test_a_shuffled_pixel_cache_unpacks_each_slab_once(tmp_path, monkeypatch):
     order = np.random.default_rng(0).permutation(70)
     galaxies = open_source(written(tmp_path / "g.h5", compression="gzip", chunks=(16, 8, 8, 3))).galaxies()
     cache = partial(PixelCache, [galaxies[row] for row in order], tmp_path / "plates", np.array)
-    monkeypatch.setattr(
-        "fusion.features.training.pixel_cache.read_rgb", lambda each: hdf5.read_row(each.path, each.container.row)
-    )
     assert slabs_unpacked(cache) == 5
     np.testing.assert_array_equal([cache()[place] for place in range(70)], PIXELS[order])
 
