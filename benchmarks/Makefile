@@ -8,7 +8,7 @@ FROZEN := $(OUT)/galaxy10/default
 votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
-	morphometry copies audit epochs tree grid commands scale
+	morphometry copies audit epochs tree grid commands scale mosaics
 
 .PHONY: all $(NAMES)
 .NOTPARALLEL:
@@ -86,3 +86,4 @@ tree = $(FUSION) study $(call votes,gz2-tree-1000) --image-size 64 --jobs 2 -w $
 
 commands = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated
 scale = $(PYTHON) benchmarks/scale.py $(OUT)/simulated
+mosaics = $(PYTHON) benchmarks/mosaics.py

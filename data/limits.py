@@ -13,6 +13,8 @@ from typing import Any
 from fusion.data.errors import FusionError, GalaxyError
 
 MIN_SIDE, MAX_SIDE, MAX_PLANES, MAX_VALUES = 8, 8192, 16, 2**28
+# What is cut out of a field needs some sky about its galaxy. The field itself is never held, and may have any size.
+MIN_CUT_SIDE = 16
 MAX_ROWS, MAX_COLUMNS, MAX_TABLE_BYTES = 10**8, 10_000, 2**33
 LONGEST_LINE, MAX_CHUNK_BYTES = 2**20, 2**30
 # Survey data shrink tenfold or so. A small file may be all zeros, as a mask is, and is let through.

@@ -18,6 +18,7 @@ from fusion.data.errors import FusionError, require_range
 from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.mapping import map_galaxies
+from fusion.data.images.pictures import Picture
 from fusion.data.images.stretch import STRETCHES
 from fusion.data.storage.cache import open_cache
 from fusion.data.storage.currency import REVISIONS
@@ -49,7 +50,8 @@ class Embedded:
 class Embedder:
     """One way of turning cutouts into embeddings. The weights are loaded only if something must be computed.
 
-    ``precision`` is "auto" or one that `precision.resolve` gives.
+    ``precision`` is "auto" or one that `precision.resolve` gives. ``bands`` is "colour", or "mean" if bands other than
+    the Legacy Survey's are averaged to grey.
     """
 
     def __init__(
@@ -60,6 +62,7 @@ class Embedder:
         views: int,
         greyscale: bool,
         cache: Path | None,
+        bands: str = "colour",
     ) -> None:
         require_range("views", views, 1, most_views(settings))
         self.backbone, self.settings, self.views, self.greyscale, self.cache = (
@@ -69,6 +72,7 @@ class Embedder:
             greyscale,
             cache,
         )
+        self.bands = bands
         self.device = arithmetic.best_device()
         self._runner: arithmetic.Runner | None = None
         self._lock = threading.Lock()
@@ -78,7 +82,7 @@ class Embedder:
     def __getstate__(self) -> dict[str, Any]:
         """Send a worker the recipe alone. It loads the weights itself, on the device that it has."""
         backbone = replace(self.backbone, provenance=Provenance())
-        return {"arguments": (backbone, self.settings, self.precision, self.views, self.greyscale, None)}
+        return {"arguments": (backbone, self.settings, self.precision, self.views, self.greyscale, None, self.bands)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Embedder.__init__(self, *state["arguments"])
@@ -99,6 +103,7 @@ class Embedder:
             recipe["views"],
             recipe["greyscale"],
             cache,
+            recipe["bands"],
         )
 
     def _checked_precision(self) -> str:
@@ -127,12 +132,20 @@ class Embedder:
             "precision": self.precision,
             "views": self.views,
             "greyscale": self.greyscale,
+            "bands": self.bands,
         }
+
+    def recipe_for(self, galaxies: Sequence[Galaxy]) -> dict[str, Any]:
+        """Return the `recipe` as keys have it. ``bands`` counts only if it is unusual and they are not all pictures."""
+        usual = self.bands == "colour" or all(isinstance(galaxy.container, Picture) for galaxy in galaxies)
+        return {key: value for key, value in self.recipe.items() if not (usual and key == "bands")}
 
     def _frames(self, galaxy: Galaxy) -> tuple[int, ByteArray]:
         cutout = read_cutout(galaxy)
-        frames, caution = cut_views(self.settings, cutout.rgb(), self.views, greyscale=self.greyscale)
-        return list(STRETCHES).index(cutout.stretch) + STRETCH_CODES * caution, frames
+        stretch, rgb = cutout.shown(colour=self.bands == "colour")
+        frames, caution = cut_views(self.settings, rgb, self.views, greyscale=self.greyscale, centred=cutout.is_cut)
+        caution |= Caution.EDGE if cutout.at_edge else 0
+        return list(STRETCHES).index(stretch) + STRETCH_CODES * caution, frames
 
     def _embed(self, loaded: list[tuple[int, ByteArray]]) -> list[bytes]:
         # A batch on each core beats all cores on one batch, and one thread decodes while another computes.
@@ -156,7 +169,8 @@ class Embedder:
         batch_size = max(1, self._frames_at_once // self.views)
         # Results wait in a temporary file, so that a large sample is not held both as bytes and as an array.
         keep = SpillFile(self.cache and self.cache.parent).keep
-        task = Task("Embedding", digest(self.recipe), self._frames, self._embed, batch_size=batch_size, keep=keep)
+        recipe = digest(self.recipe_for(galaxies))
+        task = Task("Embedding", recipe, self._frames, self._embed, batch_size=batch_size, keep=keep)
         threads = torch.get_num_threads()
         try:
             mapped = map_galaxies(galaxies, task, self.cache, workers=threads)

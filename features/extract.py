@@ -103,7 +103,7 @@ def extract_features(
             "image_digest": opened.image_digest,
             "failures": done.mapped.failures,
             "cautions": done.cautions,
-            "digest": digest(embedder.recipe, opened.image_digest, *revised),
+            "digest": digest(embedder.recipe_for(galaxies), opened.image_digest, *revised),
         }
         features = Features(pd.Index(done.ids, name="id"), done.embeddings, model.provenance, about)
         features.write(folder / FEATURES)

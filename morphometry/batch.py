@@ -21,7 +21,7 @@ from fusion.data.storage import layout
 from fusion.data.storage.currency import result_key
 from fusion.data.storage.stores import write_parquet
 from fusion.morphometry.flags import Flag
-from fusion.morphometry.result import STATISTICS, Morphometry
+from fusion.morphometry.result import SIZES, STATISTICS, Morphometry
 from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
 
 
@@ -106,7 +106,7 @@ def measure_morphometry(
         raise FusionError("give the options either as keywords or in settings, not both.")
     settings = settings or given
     with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
-        measured = measure_galaxies(opened.galaxies(by_position=True), settings, folder.cache, workers)
+        measured = measure_galaxies(opened.galaxies(), settings, folder.cache, workers)
         if len(measured.failures) == len(measured.table):
             first = next(iter(measured.failures.values()))
             raise FusionError(f"{opened.path}: no galaxy could be measured. The first: {first}.")
@@ -168,6 +168,9 @@ def measure_galaxies(
     table = pd.DataFrame(rows, columns=names)
     table.insert(0, "id", [galaxy.id for galaxy in galaxies])
     table = table.fillna({name: str(Flag.FAILED) for name in table if name.endswith("_flag")})
+    scale = table.pop("pxscale").fillna(pd.Series([galaxy.pxscale for galaxy in galaxies], dtype=float))
+    if (scale := scale.where(scale > 0)).notna().any():
+        table = table.assign(pxscale=scale, **{f"{name}_arcsec": table[name] * scale for name in SIZES})
     return MorphometryTable(table, kind, mapped.computed)
 
 

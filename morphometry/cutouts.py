@@ -9,6 +9,7 @@ import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import GalaxyError
+from fusion.data.images.bands import measured_band
 from fusion.data.images.cutout import Cutout
 from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
@@ -50,7 +51,9 @@ def measure_cutout(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> 
         scene = cutout_scene(cutout, settings)
     except UnmeasurableError as error:
         return replace(Morphometry.missing(error.flag), pixel_kind=kind)
-    result = replace(analyse(scene).result(), pixel_kind=kind)
+    result = replace(analyse(scene).result(), pixel_kind=kind, pxscale=cutout.arcsec_per_pixel)
+    if cutout.is_cut and cutout.at_edge:
+        result = replace(result, cautions=result.cautions | {Caution.IMAGE_EDGE})
     if not cutout.linear:
         clipped = int(np.count_nonzero(saturated(cutout.pixels) & (scene.segmap == scene.label)))
         result = replace(result, saturated_pixels=clipped)
@@ -60,7 +63,7 @@ def measure_cutout(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> 
         result = replace(result, errors=error_bars(scene, result, settings.resamples, settings.seed))
     if settings.extended and Flag.BLENDED not in result.flags.values():
         result = replace(result, extended=measure_extended(scene))
-    return result
+    return replace(result, x=result.x + cutout.origin[0], y=result.y + cutout.origin[1])
 
 
 def pixel_kind(cutout: Cutout, settings: MorphometrySettings) -> str:
@@ -71,7 +74,7 @@ def pixel_kind(cutout: Cutout, settings: MorphometrySettings) -> str:
 def cutout_scene(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> Scene:
     """Return the sky-subtracted band, segmap, mask and noise that a cutout is measured on."""
     image, ignored = _band(cutout, settings)
-    plane = _plane(cutout, settings.band) if cutout.linear else 0
+    plane = _plane(cutout, settings) if cutout.linear else 0
     weight, mask, segmap, psf = (
         each if each is None or each.ndim == 2 else each[..., min(plane, each.shape[-1] - 1)]
         for each in (cutout.weight, cutout.mask, cutout.segmap, cutout.psf)
@@ -108,7 +111,7 @@ def cutout_scene(cutout: Cutout, settings: MorphometrySettings = DEFAULTS) -> Sc
 def _band(cutout: Cutout, settings: MorphometrySettings) -> tuple[FloatArray, BoolArray]:
     """Return one plane of floats, and where it holds no data."""
     if cutout.linear:
-        image = cutout.pixels[..., _plane(cutout, settings.band)]
+        image = cutout.pixels[..., _plane(cutout, settings)]
         return image, ~np.isfinite(image) | padding(image)
     grey = cv2.transform(cutout.pixels.astype(np.float32), np.ones((1, 3))).astype(np.float32, copy=False) / 765
     if settings.invert:
@@ -124,13 +127,5 @@ def _band(cutout: Cutout, settings: MorphometrySettings) -> tuple[FloatArray, Bo
     return grey, blank
 
 
-def _plane(cutout: Cutout, band: str | None) -> int:
-    count = cutout.pixels.shape[-1]
-    if count == 1 and (band is None or not any(cutout.bands)):
-        return 0
-    wanted = "r" if band is None else str(band)
-    for names in (cutout.bands, [name.lower() for name in cutout.bands], [str(plane) for plane in range(count)]):
-        if wanted in names:
-            return names.index(wanted)
-    choices = ", ".join(cutout.bands) if all(cutout.bands) else f"a plane from 0 to {count - 1}"
-    raise GalaxyError(f"the image has no band {wanted!r}. Choose {choices} with --band")
+def _plane(cutout: Cutout, settings: MorphometrySettings) -> int:
+    return 0 if cutout.plane else measured_band(cutout.bands, settings.band)

@@ -27,6 +27,7 @@ class Caution(StrEnum):
     SKY_OFFSET = "sky_offset"
     SMALL_SKY_BOX = "small_sky_box"
     TRUNCATED = "truncated"
+    IMAGE_EDGE = "image_edge"
     HEAVILY_MASKED = "heavily_masked"
     SPLIT_GINI_SEGMENT = "split_gini_segment"
     LOW_SIGNAL = "low_signal"

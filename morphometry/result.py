@@ -7,6 +7,7 @@ from math import nan
 from fusion.morphometry.flags import Caution, Flag
 
 STATISTICS = ("concentration", "asymmetry", "smoothness", "gini", "m20")
+SIZES = ("rpetro_circ", "rpetro_ellip", "r20", "r50", "r80")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +17,7 @@ class Morphometry:
     ``x`` and ``y`` are the centre that minimises the asymmetry, counted from 0. ``orientation`` is in radians from
     +x towards +y, and NaN for a round source. ``flags`` holds one entry for each of the five statistics, and so
     does ``errors`` if they were asked for. ``pixel_kind`` is empty for a bare array, whose kind only the caller knows.
+    ``pxscale`` is the arcseconds in a pixel, if the image has a WCS.
     """
 
     concentration: float = nan
@@ -35,6 +37,7 @@ class Morphometry:
     sn_per_pixel: float = nan
     sky_mean: float = nan
     sky_sigma: float = nan
+    pxscale: float = nan
     saturated_pixels: int = 0
     pixel_kind: str = ""
     flags: Mapping[str, Flag]

@@ -77,8 +77,9 @@ def map_cached[T: Item](
     *,
     key: Callable[[T], str],
     files: Callable[[T], Sequence[Path]],
+    order: Callable[[T], Any],
 ) -> Mapped:
-    """Run a task on each galaxy whose ``key`` the cache lacks. ``files`` gives those that a worker must see."""
+    """Run a task on each galaxy whose ``key`` the cache lacks, in ``order``. A worker must see its ``files``."""
     results: dict[str, Any] = {}
     failures: dict[str, str] = {}
     keys: dict[str, str] = {}
@@ -93,7 +94,7 @@ def map_cached[T: Item](
                     keys[galaxy.id] = entry
                 else:
                     results[galaxy.id] = task.keep(cached)
-        waiting, known = [galaxy for galaxy in galaxies if galaxy.id in keys], len(results)
+        waiting, known = sorted((galaxy for galaxy in galaxies if galaxy.id in keys), key=order), len(results)
         work, shares = partial(_run_parcel, replace(task, keep=bytes), files), _parcels(waiting, task, workers)
         unsaved: list[tuple[str, bytes]] = []
         saved_at = time.monotonic()

@@ -14,11 +14,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from fusion.data import sky
-from fusion.data.arrays import FloatArray, IntArray
+from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.compute.mapping import Mapped, Task
 from fusion.data.copies.rendering import RENDERING, UNKNOWN, describe_rendering, rendering_table
 from fusion.data.errors import FusionError
 from fusion.data.fingerprint import FINGERPRINT_VERSION, Record, digest, fingerprint
+from fusion.data.images.cutout import CUT_FORMAT
 from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.mapping import map_galaxies
@@ -29,11 +30,14 @@ from fusion.data.storage.spill import SpillFile
 from fusion.data.tables.columns import SAME_GALAXY_ARCSEC
 
 MAX_ROWS_AT_ONE_POSITION = 2000
+# Cutouts further apart than this cannot overlap, so if their pixels agree, a position is wrong.
+ONE_FIELD_ARCSEC = 3600
 
 
 def _rendering_and_fingerprint(galaxy: Galaxy) -> bytes:
     cutout = read_cutout(galaxy)
-    return describe_rendering(cutout) + fingerprint(cutout.rgb())
+    # In grey, so that stored fingerprints do not depend on the rule that colours the bands.
+    return describe_rendering(cutout) + fingerprint(cutout.rgb(colour=False))
 
 
 def load_roster(source: Source, cache: Path | None, read: bool = True) -> pd.DataFrame:
@@ -75,6 +79,10 @@ def find_duplicates(first: pd.DataFrame, second: pd.DataFrame | None = None, cac
     here, there = directions(first), directions(other)
     by_position = sky.pairs_within(here, None if second is None else there, SAME_GALAXY_ARCSEC)
     by_pixels = _pixel_pairs([first] if second is None else [first, second], cache)
+    # Cutouts of one field show each other's galaxies. One that was cut at its position is known to be there.
+    apart = sky.separation_arcsec(here[by_pixels[:, 0]], there[by_pixels[:, 1]])
+    cut = _are_cut(first)[by_pixels[:, 0]] | _are_cut(other)[by_pixels[:, 1]]
+    by_pixels = by_pixels[~(cut & (apart > SAME_GALAXY_ARCSEC) & (apart < ONE_FIELD_ARCSEC))]
     rows, other_rows = np.concatenate([by_position, by_pixels]).T
     return pd.DataFrame(
         {
@@ -86,6 +94,12 @@ def find_duplicates(first: pd.DataFrame, second: pd.DataFrame | None = None, cac
             "separation_arcsec": sky.separation_arcsec(here[rows], there[other_rows]),
         }
     )
+
+
+def _are_cut(roster: pd.DataFrame) -> BoolArray:
+    """Mark the galaxies that were cut out of a field. A roster that a model stored does not say."""
+    formats = roster.get("format", [b""] * len(roster))
+    return np.array([name.startswith(CUT_FORMAT.encode()) for name in formats], bool)
 
 
 def _pixel_pairs(rosters: list[pd.DataFrame], cache: Path | None) -> IntArray:

@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from fusion.data.errors import GalaxyError
 from fusion.data.images.cutout import Cutout
-from fusion.data.storage.receipts import file_digest
+from fusion.data.storage.receipts import file_digest, file_state
 
 MAX_FILE_BYTES = 2**31
 _KINDS: list[type[Container]] = []
+# The hash of each file that galaxies share, by its path and state.
+SHARED_KEYS: dict[tuple[Path, tuple[int, ...]], str] = {}
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,14 @@ class Container(ABC):
         For a kind that is one file a galaxy, a pattern for the end of its name. It is then made as ``Kind(path)``.
     method
         The entry of `REVISIONS` that covers how it is decoded.
+    is_cut
+        Whether the cutout is cut about the galaxy's position, which then is known to be its centre.
     """
 
     path: Path | None
     suffix: ClassVar[str] = ""
     method: ClassVar[str] = "pictures"
+    is_cut: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         _KINDS.append(cls)
@@ -68,8 +73,21 @@ class Container(ABC):
         return (self.path,) if self.path else ()
 
     @property
+    def large_files(self) -> tuple[Path, ...]:
+        """Those of the files whose hash is worth keeping from run to run."""
+        return ()
+
+    def at(self, ra: float, dec: float, size_arcsec: float) -> Container:
+        """Return the container of the galaxy that the catalogue puts at a position, for a kind that is cut by it."""
+        return self
+
+    def order(self) -> tuple[Any, ...]:
+        """Return what to sort galaxies by, to read them fastest."""
+        return (str(self.path), *self.place) if self.place else ("", 0)
+
+    @property
     def place(self) -> tuple[float, ...]:
-        """Where the galaxy is in files that it shares with others, in the best order for reading; () if it does not."""
+        """The galaxy's row in a file that holds the cutouts of many, or else ()."""
         return ()
 
     @property
@@ -132,14 +150,21 @@ def array_key(array: NDArray[Any]) -> str:
     return hashlib.sha256(f"{array.shape}{array.dtype}".encode() + array.tobytes()).hexdigest()[:32]
 
 
-def content_key(path: Path) -> str:
-    """Return a hash of one of a galaxy's files, or raise `GalaxyError` saying why it cannot be read."""
+def content_key(path: Path, *, shared: bool = False) -> str:
+    """Return a hash of one of a galaxy's files, or raise `GalaxyError` saying why it cannot be read.
+
+    A ``shared`` file may have any size, and is hashed once for as long as it is unchanged.
+    """
     try:
         if not path.is_file():
             raise GalaxyError(f"{path}: no such file")
         size = path.stat().st_size
-        if not 0 < size <= MAX_FILE_BYTES:
+        if not 0 < size <= (size if shared else MAX_FILE_BYTES):
             raise GalaxyError(f"{path}: the file is {'over the limit of 2 GiB' if size else 'empty'}")
-        return file_digest(path)
+        if not shared:
+            return file_digest(path)
+        if (entry := (path, file_state(path))) not in SHARED_KEYS:
+            SHARED_KEYS[entry] = file_digest(path)
+        return SHARED_KEYS[entry]
     except OSError as error:
         raise GalaxyError(f"{path}: {error.strerror}") from error

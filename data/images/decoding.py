@@ -1,7 +1,5 @@
 """Read a galaxy's cutout, whatever its container."""
 
-from functools import reduce
-
 import numpy as np
 
 from fusion.data.arrays import ByteArray
@@ -26,7 +24,7 @@ def read_cutout(
     cutout = galaxy.container.read(Request(hdu, band, companions))
     if blank := _blank_part(cutout):
         raise GalaxyError(f"{cutout.where}: {blank} is blank")
-    return with_companions(cutout, galaxy) if companions else cutout
+    return with_companions(cutout, galaxy, band) if companions else cutout
 
 
 def read_rgb(galaxy: Galaxy) -> ByteArray:
@@ -39,10 +37,13 @@ def _blank_part(cutout: Cutout) -> str:
     pixels = cutout.pixels
     if not cutout.linear:
         return "the image" if (pixels[0] == pixels[0, 0]).all() and (pixels == pixels[0]).all() else ""
-    shown = stretch.legacy_planes(cutout.bands) or range(pixels.shape[-1])
-    summed = reduce(np.add, (pixels[..., plane] for plane in shown))
-    values = summed[np.isfinite(summed)]
-    if values.size:
-        return "the image" if values.min() == values.max() else ""
-    empty = [plane for plane in shown if not np.isfinite(pixels[..., plane]).any()]
-    return f"plane {cutout.bands[empty[0]] or empty[0]}" if 0 < len(empty) < len(shown) else "the image"
+    middle = pixels[len(pixels) // 2]
+    if (middle.min(axis=0) < middle.max(axis=0)).all() and np.isfinite(middle).all():
+        return ""
+    known = np.isfinite(pixels)
+    has_data = known.any(axis=(0, 1))
+    # The Legacy Survey's colours need all three of their bands. The rule for other bands makes do without one.
+    if has_data.any() and (empty := [plane for plane in stretch.legacy_planes(cutout.bands) if not has_data[plane]]):
+        return f"plane {cutout.bands[empty[0]]}"
+    values = (pixels[..., plane][known[..., plane]] for plane in np.flatnonzero(has_data))
+    return "" if any(each.min() < each.max() for each in values) else "the image"

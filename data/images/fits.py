@@ -162,6 +162,10 @@ class FitsImage:
         """Return a window's pixels alone, with zeros as zeros: the way to read a mask, weight map, segmap or PSF."""
         return self._values(*self._inside(rows, columns)).transpose(1, 2, 0)
 
+    def release(self) -> None:
+        """Give back the memory of what has been read. It is mapped again when it is next needed."""
+        self._layers[0].flux.release()
+
     def _inside(self, rows: slice, columns: slice) -> tuple[slice, slice]:
         (top, bottom, _), (left, right, _) = rows.indices(self.shape[0]), columns.indices(self.shape[1])
         height, width, planes = bottom - top, right - left, len(self.bands)

@@ -143,6 +143,11 @@ class Extension:
             window = self._unit.section[..., top : min(bottom, self.shape[0]), left : min(right, self.shape[1])]
         return window.reshape(self.planes, *window.shape[-2:])
 
+    def release(self) -> None:
+        """Unmap the pages of the file, which stay in the system's cache."""
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._content.madvise(mmap.MADV_DONTNEED)
+
     @cached_property
     def _mapped(self) -> NDArray[Any]:
         with reading(self.path):

@@ -1,9 +1,9 @@
 """One galaxy: where its pixels are, and a key for what they hold."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from fusion.data.images.pictures import Picture
 from fusion.data.storage.stores import digest
 
 COMPANIONS = ("weight", "mask", "segmap", "psf")
+# One file for all bands, or a file for each band by its name in lower case, with any for the rest under "".
+type Companion = Path | Mapping[str, Path] | None
 
 
 @dataclass(frozen=True)
@@ -39,24 +41,28 @@ class Missing(Container):
 class Galaxy:
     """A galaxy whose ``image`` is a file of its own, an array or any `Container`.
 
-    The other paths are optional companions for morphometry, named in the catalogue.
+    The rest is from the catalogue: the position, companions for morphometry, the side of a cutout that is to be cut
+    from a large image, and the pixel scale.
     """
 
     id: str
     image: Container | Path | NDArray[Any] | None = None
     ra: float = math.nan
     dec: float = math.nan
-    weight: Path | None = None
-    mask: Path | None = None
-    segmap: Path | None = None
-    psf: Path | None = None
+    weight: Companion = None
+    mask: Companion = None
+    segmap: Companion = None
+    psf: Companion = None
+    size_arcsec: float = math.nan
+    pxscale: float = math.nan
 
     @cached_property
     def container(self) -> Container:
         """The reader of the image."""
-        if isinstance(self.image, Path):
-            return (kind_of(self.image) or Picture)(self.image)
-        return Array(self.image, f"image {self.id}") if isinstance(self.image, np.ndarray) else self.image or Missing()
+        if isinstance(self.image, np.ndarray):
+            return Array(self.image, f"image {self.id}")
+        container = (kind_of(self.image) or Picture)(self.image) if isinstance(self.image, Path) else self.image
+        return (container or Missing()).at(self.ra, self.dec, self.size_arcsec)
 
     @property
     def path(self) -> Path | None:
@@ -69,9 +75,10 @@ class Galaxy:
         return self.container.group
 
     @property
-    def companions(self) -> tuple[Path | None, ...]:
-        """The weight map, mask, segmentation map and PSF."""
-        return self.weight, self.mask, self.segmap, self.psf
+    def companions(self) -> list[Path]:
+        """The files of the weight maps, masks, segmentation maps and PSFs."""
+        named = filter(None, (getattr(self, role) for role in COMPANIONS))
+        return [path for each in named for path in ([each] if isinstance(each, Path) else each.values())]
 
     @cached_property
     def image_key(self) -> str:
@@ -81,7 +88,14 @@ class Galaxy:
     @property
     def whole_key(self) -> str:
         """A hash of the image, the position and the companions' content. Raises `GalaxyError` as `image_key` does."""
-        return digest(self.image_key, self.ra, self.dec, [path and content_key(path) for path in self.companions])
+        key = partial(content_key, shared=bool(self.container.large_files))
+
+        def keys(named: Companion) -> object:
+            if isinstance(named, Mapping):
+                return {band: key(path) for band, path in named.items()}
+            return named and key(named)
+
+        return digest(self.image_key, self.ra, self.dec, [keys(getattr(self, role)) for role in COMPANIONS])
 
     @property
     def known_key(self) -> str:

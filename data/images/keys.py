@@ -1,6 +1,7 @@
 """Work out many galaxies' image keys ahead of need, where doing so one by one would be slow."""
 
 import json
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +10,11 @@ from fusion.data.compute.cluster import clustered, run_all
 from fusion.data.compute.mapping import parcels
 from fusion.data.compute.progress import progress_bar
 from fusion.data.errors import GalaxyError
+from fusion.data.images.container import SHARED_KEYS, content_key
 from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.rows import SECONDS_TO_SETTLE
 from fusion.data.storage.cache import open_cache
+from fusion.data.storage.receipts import file_state
 from fusion.data.storage.stores import digest
 
 GALAXIES_PER_TASK = 1200
@@ -25,9 +29,16 @@ def fill_keys(galaxies: Sequence[Galaxy], cache: Path | None) -> None:
     """
     files: dict[tuple[Path, ...], list[Galaxy]] = {}
     loose: list[Galaxy] = []
+    large: set[Path] = set()
     for galaxy in galaxies:
-        if galaxy.path is not None and not galaxy.known_key:
+        if galaxy.path is None or galaxy.known_key:
+            continue
+        if galaxy.container.large_files:
+            large.update(galaxy.container.large_files, galaxy.companions)
+        else:
             (files.setdefault(galaxy.container.files, []) if galaxy.container.place else loose).append(galaxy)
+    if large:
+        _hash_once(sorted(large), cache)
     if clustered():
         _compute(loose)
     for paths, rows in files.items():
@@ -41,6 +52,19 @@ def fill_keys(galaxies: Sequence[Galaxy], cache: Path | None) -> None:
                 _compute(lacking)
                 known |= {_place(galaxy): galaxy.known_key for galaxy in lacking}
                 store.put([(name, json.dumps(known).encode())])
+
+
+def _hash_once(paths: list[Path], cache: Path | None) -> None:
+    """Take the hashes of large files from the cache, and add those that it lacks."""
+    with open_cache(cache) as store, progress_bar("Reading images", len(paths)) as advance:
+        for path in paths:
+            with suppress(GalaxyError, OSError):
+                name = f"file key:{digest(path, state := file_state(path))}"
+                if known := store.get(name):
+                    SHARED_KEYS[path, state] = known.decode()
+                elif time.time() - state[0] / 1e9 > SECONDS_TO_SETTLE:
+                    store.put([(name, content_key(path, shared=True).encode())])
+            advance(1)
 
 
 def _place(galaxy: Galaxy) -> str:

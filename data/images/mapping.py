@@ -25,8 +25,11 @@ def map_galaxies(
         return f"{recipe(decoding_version(galaxy))}:{galaxy.whole_key if companions else galaxy.image_key}"
 
     fill_keys(galaxies, cache)
-    return map_cached(galaxies, task, cache, workers, key=key, files=partial(_files, companions=companions))
+    files = partial(_files, companions=companions)
+    return map_cached(
+        galaxies, task, cache, workers, key=key, files=files, order=lambda galaxy: galaxy.container.order()
+    )
 
 
 def _files(galaxy: Galaxy, companions: bool) -> list[Path]:
-    return [*galaxy.container.files, *filter(None, galaxy.companions if companions else ())]
+    return [*galaxy.container.files, *(galaxy.companions if companions else ())]

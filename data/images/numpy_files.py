@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 
 from fusion.data.errors import FusionError, examples
 from fusion.data.images.container import Listing
-from fusion.data.images.rows import Row, Stack, file_state, slab_rows
+from fusion.data.images.rows import Row, Stack, slab_rows
 from fusion.data.images.stack_layout import IMAGE_NAMES, list_arrays
 from fusion.data.limits import UNPACKING_ERRORS, check_unpacked
+from fusion.data.storage.receipts import file_state
 from fusion.data.tables import columns
 from fusion.data.tables.reading import read_table
 

@@ -24,7 +24,7 @@ from fusion.data.images import multimodal
 from fusion.data.images.container import Listing
 from fusion.data.images.cutout import Cutout
 from fusion.data.images.pictures import decode_picture
-from fusion.data.images.rows import Row, Stack, file_state
+from fusion.data.images.rows import Row, Stack
 from fusion.data.images.stack_layout import (
     IMAGE_NAMES,
     LAST_LABEL_NAMES,
@@ -34,6 +34,7 @@ from fusion.data.images.stack_layout import (
     with_labels,
 )
 from fusion.data.limits import MAX_CHUNK_BYTES, check_content, check_table
+from fusion.data.storage.receipts import file_state
 from fusion.data.tables.labels import LABEL_NAMES
 from fusion.data.tables.reading import as_frame
 

@@ -17,6 +17,7 @@ from fusion.data.images.arrays import channels_last, from_array
 from fusion.data.images.container import Container, Request, array_key
 from fusion.data.images.cutout import Cutout
 from fusion.data.limits import UNPACKING_ERRORS
+from fusion.data.storage.receipts import file_state
 from fusion.data.storage.stores import digest
 
 MAX_SLAB_BYTES = 2**28
@@ -111,12 +112,6 @@ class Row(Container):
         except OSError:
             return None
         return None if unsure else (*state, self.stack.name, self.stack.bands)
-
-
-def file_state(path: Path) -> tuple[int, ...]:
-    """Return numbers that change with a file. Unlike the date of modification, the first cannot be set back."""
-    status = path.stat()
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
 # Two slabs, because workers straddle the boundary between them. ``state`` keeps a changed file out of the cache.

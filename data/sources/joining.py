@@ -11,8 +11,9 @@ from fusion.data.arrays import IntArray
 from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError, examples
 from fusion.data.images.container import image_stem
+from fusion.data.images.galaxy import COMPANIONS
 from fusion.data.sources.binding import Columns, open_with
-from fusion.data.sources.source import COMPANIONS, ROLES, InMemory, Source, in_memory, open_source
+from fusion.data.sources.source import ROLES, InMemory, Source, in_memory, open_source
 from fusion.data.storage.workdir import Workdir
 from fusion.data.tables import columns
 from fusion.data.tables.labels import class_order
@@ -102,10 +103,11 @@ def _joined(source: Source, given: Source, rows: IntArray) -> Source:
             f"{source.path}: the catalogue gives the ids {examples(repeated)} to some images, and they are the names "
             "of others that it lacks. Give every image a row."
         )
-    cutouts = []
-    for galaxy, row, (name, ra, dec) in zip(source.cutouts, rows, table[["ra", "dec"]].itertuples(), strict=False):
+    cutouts, known = [], table[["ra", "dec", "pxscale"]]
+    for galaxy, row, (name, ra, dec, scale) in zip(source.cutouts, rows, known.itertuples(), strict=False):
         other = given.cutouts[row] if given.cutouts and row >= 0 else galaxy
         companions = {role: getattr(other, role) or getattr(galaxy, role) for role in COMPANIONS}
-        cutouts.append(replace(galaxy, id=name, ra=ra, dec=dec, **companions))
+        size = np.fmax(other.size_arcsec, galaxy.size_arcsec)
+        cutouts.append(replace(galaxy, id=name, ra=ra, dec=dec, size_arcsec=size, pxscale=scale, **companions))
     classes, simulated = class_order(table["label"], ()), source.simulated or given.simulated
     return replace(source, table=table, classes=classes, cutouts=tuple(cutouts), simulated=simulated)

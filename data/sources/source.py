@@ -1,6 +1,5 @@
 """A SOURCE: the galaxies of a catalogue, a folder of images or one file that holds both."""
 
-import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,27 +12,22 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fusion.data import sky
+from fusion.data.arrays import FloatArray
 from fusion.data.errors import FusionError, GalaxyError, examples
 from fusion.data.images.arrays import Array
 from fusion.data.images.container import Listing, image_stem, open_listing
 from fusion.data.images.fits import holds_table
 from fusion.data.images.galaxy import Galaxy
-from fusion.data.images.stamps import is_fits
-from fusion.data.sources.folders import list_folder, named_files
+from fusion.data.images.mosaics import is_fits
+from fusion.data.sources.folders import list_folder
+from fusion.data.sources.pixels import COMPANIONS, companion_files, cutout_sizes, image_files, row_images, sharing
 from fusion.data.storage.stores import digest
 from fusion.data.tables import columns
 from fusion.data.tables.columns import FILE_NAMES
 from fusion.data.tables.labels import class_order, label_column, read_labels
 from fusion.data.tables.reading import as_frame, read_table
 
-COMPANIONS = {
-    "weight": ("weight_file", "weight_map", "weight", "sigma_file", "sigma"),
-    "mask": ("mask_file", "mask"),
-    "segmap": ("segmap_file", "segmap", "segmentation"),
-    "psf": ("psf_file", "psf"),
-}
-ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", *COMPANIONS)
+ROLES = ("id", "file", "label", "ra", "dec", "redshift", "pxscale", "size", *COMPANIONS)
 SUMMARY = r"(?i)(?:(?:grand |sub-?)?totals?|sum|count|mean|average|median)\b.*"
 type InMemory = pd.DataFrame | NDArray[Any] | Sequence[NDArray[Any]] | Sequence[str | Path]
 
@@ -57,25 +51,24 @@ class Source:
     def __str__(self) -> str:
         return str(self.path)
 
-    def galaxies(self, *, by_position: bool = False) -> tuple[Galaxy, ...]:
+    def galaxies(self) -> tuple[Galaxy, ...]:
         """Return the galaxies, in the table's order, for a step that needs their images.
 
-        Different galaxies may share a FITS image only if the step finds each in it ``by_position``.
+        Different galaxies may share a FITS image, which each is cut out of, but not a picture.
         """
         if not self.cutouts:
             raise FusionError(
-                f"{self.path}: no column names the image files. Add one called 'file', "
-                "or pick one with --column file=NAME."
+                f"{self.path}: no column names the image files. Add one called 'file', or one for each band "
+                "such as 'file_r', or pick one with --column file=NAME."
             )
-        first: dict[str, Galaxy] = {}
-        for galaxy in self.cutouts:
-            if galaxy.path and not galaxy.container.place and not math.isnan(galaxy.ra):
-                other = first.setdefault(os.path.normpath(galaxy.path), galaxy)
-                if other is not galaxy and _apart(galaxy, other) and not (by_position and is_fits(galaxy.path)):
-                    raise FusionError(
-                        f"{self.path}: galaxies {other.id!r} and {galaxy.id!r} are at different positions but share "
-                        f"the image {galaxy.path}, so both would get one result. Cut out an image for each galaxy."
-                    )
+        own = [galaxy.image if isinstance(galaxy.image, Path) else None for galaxy in self.cutouts]
+        if len(rows := np.flatnonzero(sharing(own, self.table["ra"].to_numpy(), self.table["dec"].to_numpy()))):
+            names = [self.cutouts[row].id for row in rows if own[row] == own[rows[0]]]
+            raise FusionError(
+                f"{self.path}: galaxies {examples(names)} are at different positions but share the image "
+                f"{own[rows[0]]}, so all would get one result. Give a FITS image with a WCS, or cut out an image for "
+                "each galaxy."
+            )
         return self.cutouts
 
     def file_names(self) -> list[str]:
@@ -93,19 +86,18 @@ class Source:
         """A hash of which image each id has. A store made from images records it, to be recognised when stale."""
         return digest(sorted(self.image_keys().items()))
 
+    def companion_digest(self) -> str:
+        """Return a hash of which weight maps, masks, segmaps and PSFs each id has."""
+        return digest(sorted((each.id, _key_or_nothing(each, "whole_key")) for each in self.cutouts if each.companions))
+
     def table_digest(self, *names: str) -> str:
         """Return a hash of the ids and the named columns, whatever the order of the rows."""
         return digest(self.table[list(names)].sort_index().reset_index().to_numpy().tolist())
 
 
-def _apart(*pair: Galaxy) -> bool:
-    first, second = sky.unit_vectors(*np.array([(galaxy.ra, galaxy.dec) for galaxy in pair]).T)
-    return bool(sky.separation_arcsec(first, second) > columns.SAME_GALAXY_ARCSEC)
-
-
-def _key_or_nothing(galaxy: Galaxy) -> str:
+def _key_or_nothing(galaxy: Galaxy, key: str = "image_key") -> str:
     try:
-        return galaxy.image_key
+        return str(getattr(galaxy, key))
     except GalaxyError:
         return ""
 
@@ -175,11 +167,10 @@ def in_memory(galaxies: InMemory, catalogue: pd.DataFrame | None = None) -> Sour
 def source_from_table(table: pd.DataFrame, path: Path, images: Path | Listing) -> Source:
     """Build a source whose ``images`` are listed, or else are the files that the table names, relative to a folder."""
     folder, order = (images, ()) if isinstance(images, Path) else (None, images.classes)
-    file_column = columns.find_column(table, FILE_NAMES)
-    files = named_files(table, file_column, folder)
-    ids = _ids(table, files, numbered=folder is None)
+    files, (ra, dec) = image_files(table, folder), columns.positions(table)
+    first = [next(filter(None, row), None) for row in zip(*files.values(), strict=True)] or [None] * len(table)
+    ids = _ids(table, first, numbered=folder is None, positions=(ra, dec))
     labels = read_labels(table, label_column(table))
-    ra, dec = columns.positions(table)
     known = pd.DataFrame(
         {
             "label": labels.to_numpy(),
@@ -191,27 +182,19 @@ def source_from_table(table: pd.DataFrame, path: Path, images: Path | Listing) -
         index=pd.Index(ids, name="id"),
     )
     cutouts: tuple[Galaxy, ...] = ()
-    if isinstance(images, Listing):
-        cutouts = tuple(map(Galaxy, ids, images.containers, ra, dec, strict=True))
-    elif file_column:
-        weight, mask, segmap, psf = (named_files(table, _companion_column(table, role), folder) for role in COMPANIONS)
-        cutouts = tuple(
-            Galaxy(name, files[n], ra[n], dec[n], weight[n], mask[n], segmap[n], psf[n]) for n, name in enumerate(ids)
-        )
+    if isinstance(images, Listing) or files:
+        pixels = images.containers if isinstance(images, Listing) else row_images(files, ra, dec)
+        companions = (companion_files(table, role, folder) for role in COMPANIONS)
+        numbers = cutout_sizes(table) if files else np.full(len(table), np.nan), known["pxscale"].to_numpy()
+        cutouts = tuple(map(Galaxy, ids, pixels, ra, dec, *companions, *numbers, strict=True))
     flag = columns.find_column(table, ["simulated"])
     simulated = flag is not None and columns.texts(table, flag).str.lower().isin(["true", "1", "yes"]).any()
     return Source(path, known, class_order(labels, order), cutouts, bool(simulated))
 
 
-def _companion_column(table: pd.DataFrame, role: str) -> str | None:
-    """Return the column of a kind of companion file: ``sigma`` or ``psf`` may just as well hold numbers."""
-    if role in columns.named(table):
-        return columns.named(table)[role]
-    found = (columns.find_column(table, [name]) for name in COMPANIONS[role])
-    return next((name for name in found if name and columns.texts(table, name).map(image_stem).any()), None)
-
-
-def _ids(table: pd.DataFrame, files: list[Path | None], numbered: bool) -> list[str]:
+def _ids(
+    table: pd.DataFrame, files: list[Path | None], numbered: bool, positions: Sequence[FloatArray] = ()
+) -> list[str]:
     where = columns.origin(table)
     column = columns.find_column(table, columns.ID_NAMES)
     if numbered and not columns.find_column(table, columns.ALL_ID_NAMES):
@@ -219,8 +202,12 @@ def _ids(table: pd.DataFrame, files: list[Path | None], numbered: bool) -> list[
     if column is None and any(files):
         stems = [image_stem(file.name) or file.name if file else "" for file in files]
         counts = Counter(stems)
-        names = columns.texts(table, columns.require_column(table, FILE_NAMES, "image files"))
+        named = columns.find_column(table, FILE_NAMES)
+        names = columns.texts(table, named) if named else [str(file or "") for file in files]
         ids = pd.Series([stem if counts[stem] == 1 else name for stem, name in zip(stems, names, strict=True)])
+        # Galaxies in one field are named by their positions.
+        for row in np.flatnonzero(sharing(files, *positions) & np.isfinite(positions[0])):
+            ids[row] = f"{positions[0][row]:.6f}{positions[1][row]:+.6f}"
     else:
         ids = columns.identifiers(table, column := columns.id_column(table))
     for name in dict.fromkeys([table.columns[0], column or table.columns[0]]):

@@ -33,7 +33,12 @@ def _source(path: Path, record: Content) -> Content:
 
 def _features(path: Path, about: Content) -> Content:
     exact = (about["recipe"] or {}).get("precision") == "fp32"
-    return {"cautions": {}, "precision_asked": "fp32" if exact else "auto", **about}
+    return {"cautions": {}, "precision_asked": "fp32" if exact else "auto", **_embedding(about)}
+
+
+def _embedding(about: Content) -> Content:
+    # Bands other than the Legacy Survey's were averaged to grey.
+    return {**about, "recipe": about["recipe"] and {"bands": "mean", **about["recipe"]}}
 
 
 def _morphometry(path: Path, about: Content) -> Content:
@@ -55,6 +60,8 @@ def _model(path: Path, record: Content) -> Content:
     inputs = {
         name: _morphometry(path, about) if name == "morphometry" else about for name, about in record["inputs"].items()
     }
+    if "image" in inputs:
+        inputs["image"] = _embedding(inputs["image"])
     return {"columns": columns, "modalities_asked": None, **record, "inputs": inputs}
 
 
@@ -85,6 +92,7 @@ _MIGRATIONS: dict[str, Callable[[Path, Content], Content]] = {
     layout.MORPHOMETRY_TABLE: _morphometry,
     layout.COLOURS_TABLE: _colours,
     "model.json": _model,
+    "backbone.json": lambda _, record: {"bands": "mean", **record},
     ".safetensors": _weights,
 }
 

@@ -28,6 +28,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
 
 
+def file_state(path: Path) -> tuple[int, ...]:
+    """Return numbers that change with a file. Unlike the date of modification, the first cannot be set back."""
+    status = path.stat()
+    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+
+
 def receipt_path(path: Path) -> Path:
     """Return where the receipt of a file or folder is kept."""
     return path / RECEIPT if path.is_dir() else path.with_name(f".{path.name}{RECEIPT}")

@@ -23,6 +23,7 @@ class Caution(enum.IntFlag):
     RIVAL = 2
     CUT = 4
     COMPANION = 8
+    EDGE = 16
 
     @property
     def words(self) -> str:
@@ -35,6 +36,7 @@ _WORDS = {
     Caution.RIVAL: "another source could be the target",
     Caution.CUT: "runs off the cutout",
     Caution.COMPANION: "touches light beyond the frame",
+    Caution.EDGE: "at the edge of its image, or lacks a band",
 }
 
 

@@ -23,15 +23,18 @@ def most_views(settings: EncoderSettings) -> int:
 
 
 def cut_views(
-    settings: EncoderSettings, rgb: ByteArray, views: int, *, greyscale: bool = False
+    settings: EncoderSettings, rgb: ByteArray, views: int, *, greyscale: bool = False, centred: bool = False
 ) -> tuple[ByteArray, Caution]:
-    """Return so many views of ``size`` × ``size`` pixels, and any caution about a frame that follows the galaxy."""
+    """Return so many views of ``size`` × ``size`` pixels, and any caution about a frame that follows the galaxy.
+
+    The galaxy is sought in the cutout, unless that is known to be ``centred`` on it.
+    """
     if not settings.span:
         frame = _central(settings, rgb)
         frame = _without_colour(frame) if greyscale and not settings.grey else frame
         return np.stack([dihedral(frame, view) for view in range(views)]), Caution(0)
     rgb = _without_colour(rgb) if greyscale else rgb
-    target = locate(rgb)
+    target = locate(rgb, centred=centred)
     side = settings.span * reach(target)
     cut = {each: cut_around(rgb, target, each * side, settings.size) for each in set(VIEW_SPANS[:views])}
     frames = np.stack([dihedral(cut[each], view) for view, each in enumerate(VIEW_SPANS[:views])])
@@ -39,15 +42,17 @@ def cut_views(
     return frames, cautions(rgb, target, radius * side)
 
 
-def first_frame(settings: EncoderSettings, rgb: ByteArray, *, greyscale: bool = False) -> ByteArray:
+def first_frame(
+    settings: EncoderSettings, rgb: ByteArray, *, greyscale: bool = False, centred: bool = False
+) -> ByteArray:
     """Return the first view."""
-    return cut_views(settings, rgb, 1, greyscale=greyscale)[0][0]
+    return cut_views(settings, rgb, 1, greyscale=greyscale, centred=centred)[0][0]
 
 
-def frame_with_margin(settings: EncoderSettings, rgb: ByteArray) -> ByteArray:
+def frame_with_margin(settings: EncoderSettings, rgb: ByteArray, *, centred: bool = False) -> ByteArray:
     """Return the frame, with the margin that a random crop may use."""
     if settings.pooling == "centre":
-        return first_frame(settings, rgb)
+        return first_frame(settings, rgb, centred=centred)
     return first_frame(replace(settings, size=round(settings.size / settings.field), field=1), rgb)
 
 

@@ -43,8 +43,8 @@ class Target:
         return float(np.searchsorted(enclosed, share * enclosed[-1]))
 
 
-def locate(rgb: ByteArray) -> Target:
-    """Return the source that is brightest for its distance from the middle of a cutout."""
+def locate(rgb: ByteArray, *, centred: bool = False) -> Target:
+    """Return the source that is brightest for its distance from the middle, or if ``centred`` the one there."""
     step = -(-min(rgb.shape[:2]) // WORKING_SIDE)
     height, width = rgb.shape[0] // step, rgb.shape[1] // step
     binned: Any = cv2.resize(rgb[: height * step, : width * step], (width, height), interpolation=cv2.INTER_AREA)
@@ -52,7 +52,7 @@ def locate(rgb: ByteArray) -> Target:
     fine: Any = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), FINE)
     level, colour = _sky(binned, grey, fine)
     fine -= level
-    peaks = _peaks(fine)
+    peaks = _middle_peak(fine) if centred else _peaks(fine)
     column, row = map(int, peaks[:2, 0])
     threshold = ISOPHOTE * float(fine[max(row - 3, 0) : row + 4, max(column - 3, 0) : column + 4].max())
     # The lesser of each pixel and its opposite leaves out stars and neighbours. Beyond the edge nothing is known.
@@ -88,6 +88,13 @@ def _peaks(fine: FloatArray) -> FloatArray:
     distances = np.hypot(columns - (width - 1) / 2, rows - (height - 1) / 2) / min(height, width)
     claims = coarse[rows, columns] / np.sqrt(MIDDLE + distances)
     return np.stack([columns, rows, claims])[:, np.argsort(-claims, kind="stable")]
+
+
+def _middle_peak(fine: FloatArray) -> FloatArray:
+    """Return as `_peaks` does the brightest of the nine pixels in the middle."""
+    top, left = (side // 2 - 1 for side in fine.shape)
+    row, column = divmod(int(fine[top : top + 3, left : left + 3].argmax()), 3)
+    return np.array([[left + column], [top + row], [1.0]])
 
 
 def _joined(bright: BoolArray, column: int, row: int) -> BoolArray:

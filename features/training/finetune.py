@@ -236,7 +236,8 @@ class _Job:
         source, device = self.sample.source, best_device()
         model, optimiser = self.classifier(device)
         used = [galaxy for galaxy in source.galaxies() if galaxy.id in self.roles.index]
-        pixels = PixelCache(used, scratch / "pixels", partial(frame_with_margin, self.encoding))
+        centred = all(galaxy.container.is_cut for galaxy in used)
+        pixels = PixelCache(used, scratch / "pixels", partial(frame_with_margin, self.encoding, centred=centred))
 
         def examples(rows: pd.DataFrame, augmented: bool = False) -> loop.Examples:
             targets = torch.tensor(class_codes(rows["label"], self.classes))

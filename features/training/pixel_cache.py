@@ -25,7 +25,7 @@ class PixelCache:
 
     def __init__(self, galaxies: Sequence[Galaxy], path: Path, prepare: Callable[[ByteArray], ByteArray]) -> None:
         # The file follows the order of a shared file, as one that is compressed is slow to read in any other order.
-        order = sorted(range(len(galaxies)), key=lambda index: galaxies[index].container.place)
+        order = sorted(range(len(galaxies)), key=lambda index: galaxies[index].container.order())
         galaxies, self.places = [galaxies[index] for index in order], np.argsort(order)
         self.path, self.shape = path.absolute(), prepare(read_rgb(galaxies[0])).shape
         if path.exists():

@@ -101,9 +101,10 @@ def _where_it_looked(
         return
     encoding = EncoderSettings.from_record(about["recipe"]["readout"])
     encoder, cards = backbone.load(encoding), []
+    cut = {galaxy.id for galaxy in job.sample.source.cutouts if galaxy.id in cutouts and galaxy.container.is_cut}
     for row in surest.itertuples():
         if (rgb := cutouts.get(row.id)) is not None:
-            frame = first_frame(encoding, rgb, greyscale=about["recipe"]["greyscale"])
+            frame = first_frame(encoding, rgb, greyscale=about["recipe"]["greyscale"], centred=row.id in cut)
             classifier = Classifier.read(model.weights(row.fold), model.record["widths"])
             others, code = tensors(job.inputs(pd.Index([row.id]))), model.classes.index(row.predicted)
             weight = saliency(encoder, frame, partial(_preference, classifier, others, code))

@@ -44,7 +44,7 @@ def write_panels(
     """Draw ``panels/ID.png`` in the work folder for each id, and return the paths."""
     paths = []
     with open_job(source, workdir, columns) as (folder, opened):
-        galaxies = {galaxy.id: galaxy for galaxy in opened.galaxies(by_position=True)}
+        galaxies = {galaxy.id: galaxy for galaxy in opened.galaxies()}
         if unknown := [name for name in ids if name not in galaxies]:
             raise FusionError(
                 f"{opened.path}: no galaxy has id {examples(unknown)}. Ids look like {examples(galaxies)}."

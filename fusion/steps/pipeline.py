@@ -141,7 +141,8 @@ def run(
         sizes = labels.value_counts()
         listed = ", ".join(f"{name} {sizes[name]:,}" for name in opened.classes)
         note(f"{len(opened.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
-        galaxies, images = opened.galaxies(), opened.image_digest
+        opened.galaxies()
+        images = opened.image_digest
         known = opened.table_digest(*opened.table.columns)
         if photometry is not None and not Path(photometry).is_file():
             raise FusionError(f"{photometry}: no such file.")
@@ -172,10 +173,9 @@ def run(
             read_parquet_metadata(folder / MORPHOMETRY)["settings_asked"] if (folder / MORPHOMETRY).exists() else {}
         )
         settings = MorphometrySettings(**stored)
-        companions = [path for each in galaxies for path in each.companions if path]
         step(
             "morphometry",
-            (images, opened.table_digest("ra", "dec"), [path.is_file() and file_digest(path) for path in companions]),
+            (images, opened.table_digest("ra", "dec", "pxscale"), opened.companion_digest()),
             [MORPHOMETRY],
             lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
         )

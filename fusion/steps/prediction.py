@@ -239,7 +239,7 @@ def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path 
     if not (trained or source.cutouts):
         return pd.DataFrame(np.nan, source.table.index, list(STATISTICS)).assign(pixel_kind="")
     settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
-    measured = measure_galaxies(source.galaxies(by_position=True), settings, cache)
+    measured = measure_galaxies(source.galaxies(), settings, cache)
     if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
         raise FusionError(
             f"{source.path}: its pixels are {measured.pixel_kind}, but the model's morphometry was measured on "

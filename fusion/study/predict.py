@@ -87,7 +87,8 @@ def predict_votes(
     cache = folder.cache_if_made
     with on_cluster(scheduler):
         roster = load_roster(opened, cache)
-        done = Embedder(trained, trained.settings_for(None), "fp32", 1, False, cache)(opened.galaxies(), opened.path)
+        embed = Embedder(trained, trained.settings_for(None), "fp32", 1, False, cache, record.get("bands", "colour"))
+        done = embed(opened.galaxies(), opened.path)
     blocks = torch.from_numpy(done.embeddings).split(max(1, 2**16 // passes))
     fractions, errors = np.concatenate([vote_fractions(head.sample(rows, passes), schema) for rows in blocks], axis=1)
     found = {}

@@ -352,10 +352,8 @@ def test_a_card_without_quotes_is_read(tmp_path):
 
 
 @pytest.mark.parametrize("unit", ["ADU", "MJy", "Jy/beam"])
-def test_a_cube_in_other_units_has_pixels_to_measure_but_no_colours(unit, tmp_path):
-    cutout = read_cutout(cube(tmp_path / "g.fits", BUNIT=unit))
-    with pytest.raises(GalaxyError, match=rf"g\.fits: the grz cube has BUNIT '{unit}'"):
-        cutout.rgb()
+def test_a_cube_in_other_units_is_shown_by_the_rule_for_any_bands(unit, tmp_path):
+    assert read_cutout(cube(tmp_path / "g.fits", BUNIT=unit)).shown()[0] == "bands"
 
 
 def test_a_blank_plane_that_is_shown_is_named(tmp_path):
@@ -415,15 +413,11 @@ def test_real_folders_hold_only_their_galaxies(real_data):
     assert list(open_source(real_data / "fits/multi-extension").table.index) == ["3243159079706715608_z"]
 
 
-@pytest.mark.parametrize("image", ["field.fits", "field.png"])
-def test_galaxies_at_different_positions_cannot_share_an_image(image, tmp_path):
-    rows = f"id,file,ra,dec\na,{image},,\nb,{image},10,5\nc,./{image},10.0002,5\n"
+def test_galaxies_at_different_positions_cannot_share_a_picture(tmp_path):
+    rows = "id,file,ra,dec\na,field.png,,\nb,field.png,10,5\nc,./field.png,10.0002,5\n"
     assert len(catalogue(tmp_path, rows).galaxies()) == 3
-    source = catalogue(tmp_path, rows + f"d,{image},10.01,5\n")
-    with pytest.raises(FusionError, match=f"'b' and 'd' are at different positions but share the image .*{image}"):
-        source.galaxies(by_position=image == "field.png")
-    if image == "field.fits":
-        assert len(source.galaxies(by_position=True)) == 4
+    with pytest.raises(FusionError, match=r"are at different positions but share the image .*field\.png"):
+        catalogue(tmp_path, rows + "d,field.png,10.01,5\n").galaxies()
 
 
 @pytest.mark.parametrize("text", ["id,file,label\n1,a.png,E\nTotal,,1\n", "file,label\na.png,E\nGrand Total,1\n"])
