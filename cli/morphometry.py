@@ -12,7 +12,9 @@ from fusion.cli.common import DEFAULT_WORKDIR, keywords
 def morphometry(
     source: common.SourceArgument,
     workdir: common.WorkdirOption = DEFAULT_WORKDIR,
-    band: Annotated[str | None, typer.Option(help="A cube's band, by name or number from 0. Default: r.")] = None,
+    band: Annotated[
+        str | None, typer.Option(help="The band, by name or number from 0. Default: r, or the middle one.")
+    ] = None,
     hdu: Annotated[str | None, typer.Option(help="The FITS extension, by name or number.")] = None,
     invert: Annotated[bool, typer.Option("--invert", help="Undo the stretch of Legacy Survey pictures.")] = False,
     weight_kind: Annotated[

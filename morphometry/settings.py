@@ -15,7 +15,7 @@ class MorphometrySettings:
     Attributes
     ----------
     band
-        A cube's band by name or by number from 0; by default r, or else the only plane. With ``invert``, g, r or z.
+        The band by name or by number from 0; by default r, or else the middle one. With ``invert``, g, r or z.
     hdu
         The FITS extension by name or number; by default the science image.
     invert

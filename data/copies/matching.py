@@ -81,7 +81,7 @@ def find_duplicates(first: pd.DataFrame, second: pd.DataFrame | None = None, cac
     by_pixels = _pixel_pairs([first] if second is None else [first, second], cache)
     # Cutouts of one field show each other's galaxies. One that was cut at its position is known to be there.
     apart = sky.separation_arcsec(here[by_pixels[:, 0]], there[by_pixels[:, 1]])
-    cut = _are_cut(first)[by_pixels[:, 0]] | _are_cut(other)[by_pixels[:, 1]]
+    cut = are_cut(first)[by_pixels[:, 0]] | are_cut(other)[by_pixels[:, 1]]
     by_pixels = by_pixels[~(cut & (apart > SAME_GALAXY_ARCSEC) & (apart < ONE_FIELD_ARCSEC))]
     rows, other_rows = np.concatenate([by_position, by_pixels]).T
     return pd.DataFrame(
@@ -96,7 +96,7 @@ def find_duplicates(first: pd.DataFrame, second: pd.DataFrame | None = None, cac
     )
 
 
-def _are_cut(roster: pd.DataFrame) -> BoolArray:
+def are_cut(roster: pd.DataFrame) -> BoolArray:
     """Mark the galaxies that were cut out of a field. A roster that a model stored does not say."""
     formats = roster.get("format", [b""] * len(roster))
     return np.array([name.startswith(CUT_FORMAT.encode()) for name in formats], bool)

@@ -29,9 +29,7 @@ def describe_rendering(cutout: Cutout) -> bytes:
         bands = ",".join(band or "?" for band in cutout.bands)
     else:
         bands = "grey" if (patches[..., 0] == patches[..., 1]).all() and _is_grey(cutout.pixels) else "colour"
-    # What is cut out of a field has a size that follows the galaxy, so only the field's own can be a shortcut.
-    shape = cutout.box.tile.shape if cutout.box else cutout.pixels.shape[:2]
-    values = *shape, *_sky_and_noise(patches), cutout.format.encode(), bands.encode()
+    values = *cutout.pixels.shape[:2], *_sky_and_noise(patches), cutout.format.encode(), bands.encode()
     return np.array(values, RENDERING).tobytes()
 
 

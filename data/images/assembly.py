@@ -16,7 +16,7 @@ from fusion.data.images.container import Request
 from fusion.data.images.cutout import CUT_FORMAT, Cutout
 from fusion.data.images.fits_bands import unit_factors
 from fusion.data.images.sizing import side_for
-from fusion.data.images.tiles import KEPT_OPEN, Box, Tile
+from fusion.data.images.tiles import KEPT_OPEN, Box, Tile, furthest_in
 from fusion.data.limits import MAX_SIDE, MIN_CUT_SIDE, check_size
 
 # Each image that may hold a band, as one detector of several may, and the band's plane in it.
@@ -47,18 +47,18 @@ class Bands:
     def find(self, request: Request | None, ra: float, dec: float) -> tuple[int, Tile, int, float, float]:
         """Return the leading band, its image that holds a position, its plane there, and the position's x and y."""
         planes = self.planes(band := self.leading(request))
-        for tile, plane in planes:
-            if math.isnan(ra) or tile.wcs is None:
-                cause = "this one has no ra and dec" if math.isnan(ra) else "it has no WCS"
-                raise GalaxyError(
-                    f"{tile.path}: several galaxies share this image, and {cause} by which to cut it. "
-                    "Add that, or cut out an image for each galaxy"
-                )
-            x, y = tile.to_pixels(np.array([[ra, dec]]))[0].tolist()
-            if tile.holds(x, y):
-                return band, tile, plane, x, y
-        at = f", at x = {x:.0f}, y = {y:.0f} of {tile.shape[1]}×{tile.shape[0]}" if math.isfinite(x + y) else ""
-        raise GalaxyError(f"{tile.path}: RA {ra:.6f}, Dec {dec:.6f} is off the image{at if len(planes) == 1 else ''}")
+        if math.isnan(ra) or all(tile.wcs is None for tile, _ in planes):
+            cause = "this one has no ra and dec" if math.isnan(ra) else "it has no WCS"
+            raise GalaxyError(
+                f"{planes[0][0].path}: several galaxies share this image, and {cause} by which to cut it. "
+                "Add that, or cut out an image for each galaxy"
+            )
+        number, x, y = furthest_in([tile for tile, _ in planes], np.array([[ra, dec]]))
+        tile, plane = planes[number]
+        if not tile.margin(x, y) > 0:
+            at = f", at x = {x:.0f}, y = {y:.0f} of {tile.shape[1]}×{tile.shape[0]}" if math.isfinite(x + y) else ""
+            raise GalaxyError(f"{tile.path}: RA {ra:.6f}, Dec {dec:.6f} is off the image{at}")
+        return band, tile, plane, x, y
 
 
 def find_bands(files: Sequence[tuple[str, Path | None]], opener: Callable[[Path], Sequence[Tile]]) -> Bands:
@@ -138,7 +138,9 @@ def _assemble(bands: Bands, request: Request, band: int, plane: int, box: Box, w
             weight_kind=None if window.noise is None or window.relative else "sigma",
             mask=None if window.mask is None else box.padded(window.mask[..., plane], True),
         )
-    if len(bands.names) == len(image.bands) and all(bands.planes(n)[0][0] is tile for n in bands.present):
+    if len(bands.present) == len(bands.names) == len(image.bands) and all(
+        (tile, n) in bands.planes(n) for n in bands.present
+    ):
         return Cutout(box.flux(), True, bands.names, image.header, where, stored, box=box)
     pixels, originals, flux = np.full((len(bands.names), box.height, box.width), np.nan), {}, cache(Box.flux)
     for number in bands.present:
@@ -159,7 +161,7 @@ def _assemble(bands: Bands, request: Request, band: int, plane: int, box: Box, w
 
 def _covering(box: Box, choices: Planes, cut: bool) -> tuple[Box, int, FloatArray | None]:
     """Return the box of a band that covers ours, the band's plane, and the map between the two if there is need."""
-    other, plane = choices[0]
+    other, plane = next((each for each in choices if each[0] is box.tile), choices[0])
     if other is box.tile:
         return box, plane, None
     if not _have_wcs(box.tile, other):
@@ -168,7 +170,7 @@ def _covering(box: Box, choices: Planes, cut: bool) -> tuple[Box, int, FloatArra
             raise GalaxyError(f"{lacking.path}: it has no WCS that can be used, by which to align the bands")
         return replace(box, tile=other), plane, None
     if len(choices) > 1:
-        other, plane = next((each for each in choices if each[0].holds(*each[0].to_pixels(box.middle)[0])), choices[0])
+        other, plane = choices[furthest_in([tile for tile, _ in choices], box.middle)[0]]
     theirs, matrix = box.on(other)
     return theirs, plane, matrix
 

@@ -15,7 +15,7 @@ from fusion.data.images.bands import measured_band
 from fusion.data.images.cutout import Cutout
 from fusion.data.images.galaxy import COMPANIONS, Galaxy
 from fusion.data.images.mosaics import is_fits
-from fusion.data.images.tiles import Box, Tile, open_tiles
+from fusion.data.images.tiles import Box, Tile, furthest_in, open_tiles
 from fusion.data.limits import check_size
 from fusion.data.storage.receipts import file_state
 
@@ -88,10 +88,10 @@ def _read(path: Path, cutout: Cutout, role: str) -> NDArray[Any]:
 
 
 def _holding(tiles: tuple[Tile, ...], box: Box) -> Tile:
-    placed = (tile for tile in tiles if tile.image.wcs is not None and tile.holds(*tile.to_pixels(box.middle)[0]))
-    if (tile := next(placed, None)) is None:
+    number, x, y = furthest_in(tiles, box.middle)
+    if not tiles[number].margin(x, y) > 0:
         raise GalaxyError(f"{tiles[0].path}: by its WCS, it does not cover the galaxy")
-    return tile
+    return tiles[number]
 
 
 def _require_shape(path: Path, shape: tuple[int, ...], wanted: tuple[int, ...]) -> None:

@@ -56,15 +56,21 @@ def fill_keys(galaxies: Sequence[Galaxy], cache: Path | None) -> None:
 
 def _hash_once(paths: list[Path], cache: Path | None) -> None:
     """Take the hashes of large files from the cache, and add those that it lacks."""
-    with open_cache(cache) as store, progress_bar("Reading images", len(paths)) as advance:
+    lacking = {}
+    with open_cache(cache) as store:
         for path in paths:
-            with suppress(GalaxyError, OSError):
+            with suppress(OSError):
                 name = f"file key:{digest(path, state := file_state(path))}"
                 if known := store.get(name):
                     SHARED_KEYS[path, state] = known.decode()
-                elif time.time() - state[0] / 1e9 > SECONDS_TO_SETTLE:
-                    store.put([(name, content_key(path, shared=True).encode())])
-            advance(1)
+                elif (path, state) not in SHARED_KEYS:
+                    lacking[path] = name, time.time() - state[0] / 1e9 > SECONDS_TO_SETTLE
+        with progress_bar("Reading images", len(lacking)) as advance:
+            for path, (name, settled) in lacking.items():
+                with suppress(GalaxyError):
+                    key = content_key(path, shared=True)
+                    store.put([(name, key.encode())] if settled else [])
+                advance(1)
 
 
 def _place(galaxy: Galaxy) -> str:

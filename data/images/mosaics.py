@@ -14,7 +14,7 @@ from fusion.data.errors import GalaxyError
 from fusion.data.images.assembly import Bands, cut_out, find_bands, whole_cutout
 from fusion.data.images.container import Container, Request, content_key, kind_of
 from fusion.data.images.cutout import Cutout
-from fusion.data.images.tiles import open_tiles
+from fusion.data.images.tiles import Tile, open_tiles
 from fusion.data.limits import UNPACKERS, UNPACKING_ERRORS
 from fusion.data.storage.stores import digest
 
@@ -59,7 +59,12 @@ class Files:
 
     def open(self, hdu: int | str | None = None) -> Bands:
         """Find the bands. Each file is opened only when its band is read."""
-        return find_bands(self.bands, lambda path: open_tiles(path, hdu, shared=self.are_large))
+        opened: dict[Path, tuple[Tile, ...]] = {}
+
+        def once(path: Path) -> tuple[Tile, ...]:
+            return opened.get(path) or opened.setdefault(path, open_tiles(path, hdu, shared=self.are_large))
+
+        return find_bands(self.bands, once)
 
 
 @dataclass(frozen=True)

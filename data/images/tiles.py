@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -97,9 +98,9 @@ class Tile:
             world = self.wcs.all_pix2world(pixels, 0) if self._distorted else self.wcs.wcs.p2s(pixels, 0)["world"]
         return world[:, self._axes] if self._turn is None else _turned(world[:, self._axes], np.linalg.inv(self._turn))
 
-    def holds(self, x: float, y: float) -> bool:
-        """Tell whether a point lies on the image."""
-        return -0.5 <= x < self.shape[1] - 0.5 and -0.5 <= y < self.shape[0] - 0.5
+    def margin(self, x: float, y: float) -> float:
+        """Return how many pixels a point lies inside the image's edge. It is negative outside."""
+        return min(x, y, self.shape[1] - 1 - x, self.shape[0] - 1 - y) + 0.5 if math.isfinite(x + y) else -math.inf
 
     def note_reading(self, rows: slice) -> None:
         """Keep count of what is mapped, and give it back before it grows large."""
@@ -112,6 +113,12 @@ class Tile:
 def _turned(positions: FloatArray, matrix: FloatArray) -> FloatArray:
     x, y, z = (sky.unit_vectors(*positions.T) @ matrix).T
     return np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).T
+
+
+def furthest_in(tiles: Sequence[Tile], positions: FloatArray) -> tuple[int, float, float]:
+    """Return which of the tiles that have a WCS holds the first position furthest from its edge, and the pixel."""
+    found = [(n, *tile.to_pixels(positions)[0].tolist()) for n, tile in enumerate(tiles) if tile.image.wcs is not None]
+    return max(found, key=lambda each: tiles[each[0]].margin(*each[1:]))
 
 
 def open_tiles(path: Path, hdu: int | str | None = None, *, shared: bool) -> tuple[Tile, ...]:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from fusion.audit.findings import Finding
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.data.copies.matching import directions
+from fusion.data.copies.matching import are_cut, directions
 from fusion.data.splits.sample import Sample
 from fusion.data.splits.scores import balanced_accuracy
 
@@ -96,11 +96,13 @@ def try_shortcuts(sample: Sample, known: pd.DataFrame) -> dict[str, dict[str, fl
     roster, rng = _tested(sample), np.random.default_rng(0)
     folds = pd.Series(rng.permutation(len(roster)) % FOLDS, roster.index)
     imaged = roster[roster["height"].notna()]
+    # What is cut out of a field has a size that follows the galaxy, which is no accident of how it was made.
+    whole = imaged[~are_cut(imaged)]
     sky_blur, noise_blur = rng.normal(size=(2, len(imaged))) * imaged["noise"].to_numpy()
     clues = {
         "position": roster.loc[roster["ra"].notna(), ["ra", "dec"]],
         "masks": known.reindex(roster.index, fill_value=False).astype(bool),
-        "size": pd.concat([_binned(imaged["height"]), _binned(imaged["width"])], axis=1),
+        "size": pd.concat([_binned(whole["height"]), _binned(whole["width"])], axis=1),
         "format": imaged["format"].cat.codes,
         "bands": imaged["bands"].cat.codes,
         "sky": _binned(imaged["sky"] + SKY_BLUR * sky_blur),

@@ -247,7 +247,8 @@ def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path 
             "with --modalities image,colours."
         )
     table = measured.table.set_index("id")
-    return table[MORPHOMETRY_COLUMNS].assign(pixel_kind=np.where(table["failure"] == "", measured.pixel_kind, ""))
+    shown = MORPHOMETRY_COLUMNS + [f"{name}_arcsec" for name in MORPHOMETRY_COLUMNS if f"{name}_arcsec" in table]
+    return table[shown].assign(pixel_kind=np.where(table["failure"] == "", measured.pixel_kind, ""))
 
 
 def _embeddings(

@@ -23,6 +23,7 @@ from fusion.data.compute.cluster import on_cluster, run_all
 from fusion.data.errors import FusionError
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.mapping import map_galaxies
+from fusion.data.sources.fields import simulate_field
 from fusion.data.sources.simulate import simulate_hdf5
 from fusion.features.store import Features
 
@@ -142,6 +143,15 @@ def test_adding_100_galaxies_computes_100(scheduler, own_survey, finished, backb
             features = fusion.extract_features(own_survey, tmp_path / "run", backbone=backbone)
             counts.append((features.computed, fusion.measure_morphometry(own_survey, tmp_path / "run").computed))
     assert counts == [(50, 50), (100, 100), (0, 0)]
+
+
+def test_galaxies_are_cut_out_of_tiles_as_they_are_here(scheduler, on_workers, tmp_path):
+    table = pd.read_csv(simulate_field(tmp_path, 6))
+    table.assign(file_g="tile-g.fits", file_r="tile-r.fits").to_csv(file := tmp_path / "c.csv", index=False)
+    with on_workers():
+        shared = fusion.measure_morphometry(file, tmp_path / "shared", scheduler=scheduler)
+    assert not shared.failures
+    pd.testing.assert_frame_equal(shared.table, fusion.measure_morphometry(file, tmp_path / "here", workers=1).table)
 
 
 def test_rows_of_a_compressed_hdf5_file_are_measured_as_here(scheduler, tmp_path):

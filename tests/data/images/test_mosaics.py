@@ -227,6 +227,16 @@ def test_each_galaxy_is_cut_from_the_detector_that_holds_it(tmp_path):
     np.testing.assert_equal(*cut)
 
 
+def test_columns_that_name_one_cube_each_take_their_own_plane(tmp_path):
+    image = fits.getdata(tile(tmp_path / "t.fits"))
+    fits.writeto(
+        tmp_path / "cube.fits", np.stack([image, 2 * image]), grid().to_header() + fits.Header({"BANDS": "gi"})
+    )
+    cutout = read_cutout(source(tmp_path, file_i="cube.fits", file_g="cube.fits").galaxies()[0])
+    assert cutout.bands == ("i", "g")
+    np.testing.assert_array_equal(cutout.pixels[..., 0], 2 * cutout.pixels[..., 1])
+
+
 def test_neighbours_in_one_tile_are_not_one_galaxy(tmp_path):
     table = pd.read_csv(simulate_field(tmp_path, 4)).assign(file="tile-r.fits", size=90)
     beside = table.assign(id=table["id"] + "b", dec=table["dec"] + 3.5 / 3600)
