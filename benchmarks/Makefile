@@ -8,7 +8,7 @@ FROZEN := $(OUT)/galaxy10/default
 votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
-	morphometry copies audit epochs tree grid commands scale mosaics
+	morphometry copies audit epochs tree grid commands scale mosaics containers
 
 .PHONY: all $(NAMES)
 .NOTPARALLEL:
@@ -33,6 +33,10 @@ $(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuni
 define extraction
 rm -rf $(OUT)/galaxy10
 $(PYTHON) benchmarks/extraction.py $(GALAXY10) $(OUT)/galaxy10 $(PHOTOMETRY)
+endef
+
+define containers
+$(PYTHON) benchmarks/containers.py
 endef
 
 define accuracy

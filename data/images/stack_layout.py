@@ -19,8 +19,10 @@ from fusion.data.limits import MIN_SIDE, check_size, check_table
 from fusion.data.tables import columns
 from fusion.data.tables.labels import LABEL_NAMES, PARTS, SPELLINGS
 
-IMAGE_NAMES = ("images", "image", "image_array", "image_flux", "imgs", "img", "x", "pixels", "cutouts", "stamps")
-IMAGE_NAMES += ("pixel_values", "galaxies", "data")
+IMAGE_NAMES = (
+    *("images", "image", "image_array", "image_flux", "imgs", "img", "x"),
+    *("pixels", "cutouts", "stamps", "pixel_values", "galaxies", "data"),
+)
 # The first of these that a file has is its label, whatever else it has. Among the rest, a table's rule holds.
 SURE_LABEL_NAMES = ("ans", "label", "labels")
 LAST_LABEL_NAMES = ("y", "target", "targets", "classes", "arr_1")

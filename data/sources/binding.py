@@ -171,13 +171,14 @@ def open_job(
 
     A table or arrays in memory, the latter with a row each in ``catalogue``, are first saved in the folder.
     """
-    if catalogue is not None and (isinstance(source, str | os.PathLike | Source) or hasattr(source, "columns")):
+    if catalogue is not None and (isinstance(source, str | Path | Source) or hasattr(source, "columns")):
         raise FusionError("catalogue= is for arrays in memory. Give a table that names files as the source itself.")
+    source = Path(source) if isinstance(source, os.PathLike) else source
     # A mistyped path is refused here, before it leaves an empty work folder.
     if isinstance(source, str | Path) and not Path(source).exists():
         raise FusionError(f"{source}: no such file or folder.")
     with on_cluster(scheduler), open_workdir(workdir) as folder:
-        if not isinstance(source, str | os.PathLike | Source):
+        if not isinstance(source, str | Path | Source):
             source = _saved(folder, source, catalogue, columns)
         yield folder, bind(folder, source, columns)
 
