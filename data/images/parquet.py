@@ -27,9 +27,9 @@ from fusion.data.images.pictures import decode_picture
 from fusion.data.images.rows import Row, Stack
 from fusion.data.images.stack_layout import (
     IMAGE_NAMES,
-    LAST_LABEL_NAMES,
     SURE_LABEL_NAMES,
     first_of,
+    label_name,
     one_hot_codes,
     with_labels,
 )
@@ -209,7 +209,7 @@ def _list(path: Path, file: pq.ParquetFile, found: list[str], named: list[str]) 
     classes = {
         key: names for key, names in _class_names(schema).items() if names and key in table.select_dtypes("number")
     }
-    label = first_of(table, (*SURE_LABEL_NAMES, *LABEL_NAMES, *LAST_LABEL_NAMES))
+    label = label_name(table)
     if label is None and len(classes) == 1:
         label = next(iter(classes))
         table.attrs["named"] = {**table.attrs.get("named", {}), "label": label}

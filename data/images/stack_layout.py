@@ -189,13 +189,22 @@ def one_hot_codes(values: NDArray[Any], where: str) -> NDArray[Any]:
     return np.where(values.any(axis=1), values.argmax(axis=1), np.nan)
 
 
+def label_name(table: pd.DataFrame) -> str | None:
+    """Return the column of labels. One of `LAST_LABEL_NAMES` must look like classes: y may be a position."""
+    if label := first_of(table, (*SURE_LABEL_NAMES, *LABEL_NAMES)):
+        return label
+    if (label := first_of(table, LAST_LABEL_NAMES)) is None or (label.lower() == "y" and first_of(table, ["x"])):
+        return None
+    values = table[label].dropna()
+    fractional = values.dtype.kind == "f" and (values % 1 != 0).any()
+    return None if fractional or values.nunique() > max(10, len(values) / 2) else label
+
+
 def with_labels(table: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """Mark the column of labels, and put the classes' ``names`` for its numbers if they fit. Return those too."""
-    usual = first_of(table, LABEL_NAMES)
-    label = first_of(table, SURE_LABEL_NAMES) or usual or first_of(table, LAST_LABEL_NAMES)
-    if label is None:
+    if (label := label_name(table)) is None:
         return table, ()
-    if not usual or first_of(table, SURE_LABEL_NAMES):
+    if not first_of(table, LABEL_NAMES) or first_of(table, SURE_LABEL_NAMES):
         table.attrs["named"] = {**columns.named(table), "label": label}
     codes = table[label].astype(float) if pd.api.types.is_numeric_dtype(table[label]) else None
     # A negative number or NaN marks a galaxy without a class.

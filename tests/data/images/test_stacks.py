@@ -87,6 +87,8 @@ LAYOUTS = {
     "channels first": (lambda at: h5(at, images=FIRST, label=CODES[:, None]), NUMBERS),
     "one-hot": (lambda at: h5(at, X=PIXELS, Y=np.eye(3)[CODES], classes=NAMES), WORDS),
     "any name": (lambda at: h5(at, {"class_names": NAMES}, stuff=PIXELS, target=CODES), WORDS),
+    "y is a position": (lambda at: h5(at, images=PIXELS, x=CODES, y=CODES), [""] * 40),
+    "target is a name": (lambda at: h5(at, images=PIXELS, target=np.arange(40)), [""] * 40),
     "groups": (lambda at: h5(at, {"classes": NAMES}, **in_sets("{1}/{0}", "images", "labels")), WORDS),
     "npz": (lambda at: npz(at, images=FIRST, labels=np.array(WORDS)), WORDS),
     "npz of sets": (lambda at: npz(at, **in_sets("{}_{}"), class_names=NAMES, save=np.savez_compressed), WORDS),
