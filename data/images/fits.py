@@ -1,21 +1,19 @@
 """Read windows of the image in a FITS file as linear flux, with the file's own mask, noise and WCS."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import GalaxyError
-from fusion.data.images.fits_bands import nanomaggies_in_unit, plane_names, unit_factors, usual_case
+from fusion.data.images.fits_bands import nanomaggies_in_unit, unit_factors
 from fusion.data.images.fits_file import open_units, quietly, reading
 from fusion.data.images.fits_layout import Layer, find_grids
-from fusion.data.images.fits_quality import NOISE_POWERS
-from fusion.data.images.fits_wcs import celestial_wcs, pixel_positions
+from fusion.data.images.fits_quality import NOISE_POWERS, Mask, fill_defects
+from fusion.data.images.fits_wcs import celestial_wcs
 from fusion.data.limits import MAX_PLANES, MAX_SIDE, MAX_VALUES, MIN_SIDE, check_size
 
 __all__ = ["FitsImage", "Window", "holds_table", "nanomaggies_in_unit", "open_fits"]
@@ -44,12 +42,6 @@ class Window:
     noise: FloatArray | None = None
     relative: bool = False
 
-    def as_weight(self) -> tuple[FloatArray | None, str | None]:
-        """Return the noise as a cutout's weight map and its kind. Morphometry scales one of no kind to the sky."""
-        if self.noise is None:
-            return None, None
-        return (self.noise**-2, None) if self.relative else (self.noise, "sigma")
-
 
 class FitsImage:
     """The bands of a FITS file that share a pixel grid. It holds no file descriptor, and threads may share it.
@@ -67,7 +59,7 @@ class FitsImage:
     def __init__(self, path: Path, units: Any, layers: list[Layer], others: tuple[FitsImage, ...] = ()) -> None:
         self.path, self.others = path, others
         self.shape = layers[0].flux.shape[0], layers[0].flux.shape[1]
-        self.bands = usual_case([band for layer in layers for band in layer.bands])
+        self.bands = tuple(band for layer in layers for band in layer.bands)
         if self.bands == ("", "", ""):
             self.bands = ("g", "r", "z")
         self._units, self._layers = units, layers
@@ -102,36 +94,24 @@ class FitsImage:
         except (ValueError, KeyError, MemoryError) as error:
             return None, str(error).strip().splitlines()[-1].rstrip(".")
 
-    def locate(self, ra: ArrayLike, dec: ArrayLike) -> tuple[FloatArray, FloatArray] | None:
-        """Return arrays of the columns and rows of ICRS positions in degrees, or None if the file has no WCS.
-
-        They are NaN where a position has no pixel. Raises `GalaxyError` if the file has a WCS that cannot be used.
-        """
+    def checked_wcs(self) -> Any:
+        """Return `wcs`, but raise `GalaxyError` with the cause if the file has one that cannot be used."""
         wcs, fault = self._wcs_and_fault
         if fault:
             raise GalaxyError(
                 f"{self.path}: its WCS cannot be used ({fault}). Mend the header, or give a centred cutout no position"
             )
-        return None if wcs is None else pixel_positions(wcs, ra, dec)
-
-    def at(self, ra: float, dec: float, band: str | None = None) -> FitsImage:
-        """Return whichever of this image and the `others` has ``band`` (by default r), with a position furthest in."""
-        images = [self, *self.others]
-        for wanted in (band or "r", self.bands[0]):
-            images = [image for image in images if wanted.lower() in map(str.lower, image.bands)] or images
-        return max(images, key=lambda image: image._margin(ra, dec)) if len(images) > 1 else images[0]
-
-    def _margin(self, ra: float, dec: float) -> float:
-        if self.wcs is None or not math.isfinite(ra + dec):
-            return -math.inf
-        (x,), (y,) = pixel_positions(self.wcs, ra, dec)
-        return min(x, y, self.shape[1] - 1 - x, self.shape[0] - 1 - y) if math.isfinite(x + y) else -math.inf
+        return wcs
 
     def read(self, rows: slice = ALL, columns: slice = ALL) -> Window:
         """Return a window, which ends at the image's edges as a slice of an array does.
 
-        A band of nothing but zeros, beside one that has data, is missing and so NaN.
+        A band of nothing but zeros, beside one that has data, is missing and so NaN. Raises `GalaxyError` if a mask
+        without definitions covers the window's middle, as one that marks sources or good pixels would.
         """
+        return self._read(rows, columns, strict=True)
+
+    def _read(self, rows: slice, columns: slice, *, strict: bool) -> Window:
         rows, columns = self._inside(rows, columns)
         pixels = self._values(rows, columns)
         if self._factors is not None:
@@ -147,7 +127,14 @@ class FitsImage:
         for layer in self._layers:
             planes = slice(start, start := start + len(layer.bands))
             for own in layer.masks:
-                mask[planes] |= own.read(rows, columns)
+                bad = own.read(rows, columns)
+                if not (isinstance(own, Mask) and own.is_doubtful(bad, pixels[planes])):
+                    mask[planes] |= bad
+                elif strict:
+                    raise GalaxyError(
+                        f"{self.path}: the mask in extension {own.extension.number} covers the galaxy. If it marks "
+                        "sources or good pixels, and not bad ones, rename or remove it"
+                    )
             if noise is not None and layer.noise:
                 values = layer.noise.values(rows, columns)
                 unusable = ~((values > 0) & (values < np.inf))
@@ -157,6 +144,11 @@ class FitsImage:
         if noise is not None:
             noise = (noise if self._factors is None else noise * self._factors).transpose(1, 2, 0)
         return Window(pixels.transpose(1, 2, 0), mask.transpose(1, 2, 0), noise, self._relative)
+
+    def flux(self, rows: slice = ALL, columns: slice = ALL) -> FloatArray:
+        """Return a window's pixels to be shown, with bad columns, trails and hits filled in from around them."""
+        window = self._read(rows, columns, strict=False)
+        return window.pixels if window.mask is None else fill_defects(window.pixels, window.mask)
 
     def values(self, rows: slice = ALL, columns: slice = ALL) -> FloatArray:
         """Return a window's pixels alone, with zeros as zeros: the way to read a mask, weight map, segmap or PSF."""
@@ -217,20 +209,3 @@ def open_fits(path: Path, hdu: int | str | None = None) -> FitsImage:
 def holds_table(path: Path) -> bool:
     """Tell a FITS catalogue from a FITS image, which may have tables beside it."""
     return not open_units(path)[1]
-
-
-def image_names(path: Path) -> list[str]:
-    """Return the names of the extensions that have pixels."""
-    return [extension.name for extension in open_units(path)[1]]
-
-
-def read_fits(path: Path, hdu: int | str | None = None) -> tuple[FloatArray, Any]:
-    """Return the pixels of one extension, shaped (height, width, planes) in the file's row order, and their header."""
-    image = open_fits(path, hdu)
-    check_size(path, *image.shape, len(image.bands))
-    return image.values()[..., : image._layers[0].flux.planes], image.header
-
-
-def band_names(header: Any, planes: int) -> tuple[str, ...]:
-    """Return the band of each plane. Three unnamed planes are g, r, z; others stay unnamed."""
-    return plane_names(header, planes) or (("g", "r", "z") if planes == 3 else ("",) * planes)

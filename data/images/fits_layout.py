@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fusion.data.images.fits_bands import filter_name, known_band, plane_names
+from fusion.data.images.fits_bands import filter_name, known_band, plane_names, usual_case
 from fusion.data.images.fits_file import Extension, card, text
 from fusion.data.images.fits_planes import plane_kinds
 from fusion.data.images.fits_quality import EVERY_BIT, KINDS, NOISE_POWERS, Coverage, Mask, mask_of, noise_kind
@@ -67,7 +67,9 @@ def find_grids(extensions: list[Extension], primary: Any, chosen: Extension | No
                 grids.append(grid := [])
             grid.append(layer)
             latest[flux.shape, wcs] = latest[flux.shape, None] = grid
-    return grids
+    names = [band for grid in grids for layer in grid for band in layer.bands]
+    usual = dict(zip(names, usual_case(names), strict=True))
+    return [[replace(layer, bands=tuple(usual[band] for band in layer.bands)) for layer in grid] for grid in grids]
 
 
 def _describe(extension: Extension) -> _Described:

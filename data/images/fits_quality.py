@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fusion.data.arrays import BoolArray
+from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.images.fits_file import Extension, card, text
 
 # The power that turns each kind of map into a standard deviation. That of a weight holds only up to a factor.
@@ -49,6 +49,9 @@ LEGACY_BAD_BITS = {"g": (2, 5), "r": (3, 6), "z": (4, 7), "i": (14, 15)}
 JWST_DO_NOT_USE = EUCLID_INVALID = 1
 # Flags of pixels that calibration has mended: a warm pixel of a CCD, and a cosmic ray left out of an infrared ramp.
 HST_MENDED = {"WFC": 64, "HRC": 64, "UVIS": 64, "IR": 8192}
+CORE_PX = 3
+# A bad pixel is filled in if good ones make up this share of its surroundings. Wider regions are shown as stored.
+FILL_SIGMA_PX, MIN_GOOD_SHARE = 1.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,13 @@ class Mask:
     extension: Extension
     bad: tuple[int, ...]
     inherited: int = 0
+
+    def is_doubtful(self, bad: BoolArray, pixels: FloatArray) -> bool:
+        """Tell whether a mask that defines no bits hides data all over the middle of a window, where the galaxy is."""
+        if self.bad[0] != EVERY_BIT or "DQ" in self.extension.name:
+            return False
+        middle = (..., *(slice(max(side // 2 - CORE_PX, 0), side // 2 + CORE_PX + 1) for side in bad.shape[1:]))
+        return bool(bad[middle].all() and np.nan_to_num(pixels[middle]).any())
 
     def read(self, rows: slice, columns: slice) -> BoolArray:
         """Return where a window is bad, shaped (bands, height, width)."""
@@ -116,3 +126,15 @@ def _bad_bits(extension: Extension, primary: Any, band: str) -> int:
     if "DQ" in words and telescope == "JWST":
         return JWST_DO_NOT_USE
     return ~HST_MENDED.get(detector, 0) if "DQ" in words and telescope == "HST" else EVERY_BIT
+
+
+def fill_defects(pixels: FloatArray, bad: BoolArray) -> FloatArray:
+    """Give bad pixels the mean of the good ones around them, in place. Both are shaped (height, width, bands)."""
+    for band in np.flatnonzero(bad.any(axis=(0, 1))):
+        import cv2
+
+        image, known = pixels[..., band], np.isfinite(pixels[..., band])
+        good = known & ~bad[..., band]
+        total, share = (cv2.GaussianBlur(np.where(good, each, 0.0), (0, 0), FILL_SIGMA_PX) for each in (image, 1.0))
+        np.divide(total, share, out=image, where=known & ~good & (share > MIN_GOOD_SHARE))
+    return pixels

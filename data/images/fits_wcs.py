@@ -1,13 +1,10 @@
 """Make a celestial WCS of two axes from a header as archives write it."""
 
 import re
-import warnings
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fusion.data.arrays import FloatArray
 from fusion.data.images.fits_file import card, quietly
 
 # Cards of a third axis are left out, as astropy cannot have one beside distortions.
@@ -53,22 +50,6 @@ def celestial_wcs(header: Any, units: Any) -> Any:
             _turn_to_equator(wcs)
         wcs_to_celestial_frame(wcs)
         return wcs
-
-
-def pixel_positions(wcs: Any, ra: ArrayLike, dec: ArrayLike) -> tuple[FloatArray, FloatArray]:
-    """Return the column and row, from 0, of ICRS positions in degrees. They are NaN where the WCS has no answer."""
-    from astropy.coordinates import SkyCoord
-
-    wanted = SkyCoord(np.atleast_1d(np.asarray(ra, float)), np.atleast_1d(np.asarray(dec, float)), unit="deg")
-    with quietly(), np.errstate(all="ignore"):
-        # Astropy warns, and gives its last guess, where the inverse of a distortion does not converge.
-        warnings.simplefilter("ignore", UserWarning)
-        x, y = wcs.world_to_pixel(wanted)
-        # Far from the image, a polynomial can fold a position back onto it.
-        if wcs.has_distortion or wcs.wcs.ctype[0].endswith("TPV"):
-            missed = ~(wcs.pixel_to_world(x, y).separation(wanted) < min(wcs.proj_plane_pixel_scales()))
-            x[missed] = y[missed] = np.nan
-    return x, y
 
 
 def _turn_to_equator(wcs: Any) -> None:

@@ -43,9 +43,7 @@ class Tile:
     @cached_property
     def wcs(self) -> Any:
         """The WCS, or None. Raises `GalaxyError` if the file has one that cannot be used."""
-        if self.image.wcs is None:
-            self.image.locate(0, 0)
-        return self.image.wcs
+        return self.image.checked_wcs()
 
     @cached_property
     def unit(self) -> str:
@@ -180,8 +178,7 @@ class Box:
 
     def flux(self) -> FloatArray:
         """Return the pixels, shaped (height, width, bands), with NaN past the edges."""
-        image = self.tile.image
-        return self.padded(image.values(*self.inside) if len(image.bands) == 1 else image.read(*self.inside).pixels)
+        return self.padded(self.tile.image.flux(*self.inside))
 
     @cached_property
     def middle(self) -> FloatArray:

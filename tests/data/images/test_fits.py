@@ -11,7 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fusion.data.errors import GalaxyError
+from fusion.data.images.decoding import read_rgb
 from fusion.data.images.fits import open_fits
+from fusion.data.images.galaxy import Galaxy
 
 RNG = np.random.default_rng(0)
 GLOW = 50 * np.exp(-np.hypot(*np.mgrid[-24:24, -24:24]) / 3)
@@ -138,9 +140,9 @@ def test_one_extension_can_be_chosen_with_its_own_noise(saved):
     assert (image.bands, image.read().noise.max()) == (("r",), 2)
 
 
-def test_a_band_on_another_grid_is_found_by_name(saved):
+def test_a_band_on_another_grid_is_another_image(saved):
     image = saved(unit(G, "G"), unit(R[:20, :20], "R"))
-    assert [image.at(np.nan, np.nan, band).shape for band in ("g", None)] == [(48, 48), (20, 20)]
+    assert [(each.bands, each.shape) for each in (image, *image.others)] == [(("g",), (48, 48)), (("r",), (20, 20))]
 
 
 @pytest.mark.parametrize(
@@ -257,3 +259,18 @@ def test_the_extra_extensions_of_an_sdss_frame_are_passed_over(tmp_path):
     fits.HDUList([fits.PrimaryHDU(R, fits.Header({"FILTER": "r"})), unit(R[0]), sky]).writeto(tmp_path / "f.fits.bz2")
     image = open_fits(tmp_path / "f.fits.bz2")
     assert (image.bands, image.others, image.read().noise) == (("r",), (), None)
+
+
+def test_the_picture_does_not_show_a_masked_trail(saved):
+    clean, crossed = (saved(unit(R + 500.0 * level * TRAIL, "SCI"), unit(level * TRAIL, "DQ")) for level in (0, 1))
+    pictures = [read_rgb(Galaxy("g", image.path)).astype(int) for image in (clean, crossed)]
+    # The filled pixels lack their own noise, which is about 12 levels. The trail itself would be white.
+    assert np.abs(pictures[0] - pictures[1])[::-1][TRAIL > 0].mean() < 12
+
+
+@pytest.mark.parametrize("marked", [GLOW > 5, np.eye(48, k=20) == 0])
+def test_a_mask_of_sources_or_of_good_pixels_is_not_taken_for_bad_pixels(marked, saved):
+    image = saved(unit(R, "SCI"), unit(marked.astype(np.uint8), "MASK"))
+    np.testing.assert_array_equal(image.flux()[..., 0], R)
+    with pytest.raises(GalaxyError, match="the mask in extension 2 covers the galaxy"):
+        image.read()

@@ -5,7 +5,10 @@ from astropy.io import fits
 from astropy.wcs import WCS, DistortionLookupTable
 
 from fusion.data.errors import GalaxyError
+from fusion.data.images.decoding import read_cutout
 from fusion.data.images.fits import open_fits
+from fusion.data.images.galaxy import Galaxy
+from fusion.data.images.tiles import Tile
 
 STEP, X, Y = 7e-5, 12.0, 25.0
 PLACE = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRVAL1": 150.1, "CRVAL2": 2.2, "CRPIX1": 900.0, "CRPIX2": -1500.0}
@@ -47,7 +50,7 @@ def saved(folder, cards, *more):
 
 
 def found(image, place):
-    return np.ravel(image.locate(place.icrs.ra.deg, place.icrs.dec.deg))
+    return Tile(image).to_pixels(np.array([[place.icrs.ra.deg, place.icrs.dec.deg]]))[0]
 
 
 @pytest.mark.parametrize("name", HEADERS)
@@ -77,7 +80,7 @@ def test_distortion_tables_in_other_extensions_are_applied(tmp_path):
 @pytest.mark.parametrize("cards", [DISTORTED, TPV, PLAIN])
 def test_a_far_position_neither_raises_nor_folds_back_onto_the_image(cards, tmp_path):
     ra, dec = np.meshgrid(np.linspace(100, 330.1, 30), np.linspace(-40, 40, 30))
-    x, y = saved(tmp_path, cards).locate(np.append(ra, np.nan), np.append(dec, np.nan))
+    x, y = Tile(saved(tmp_path, cards)).to_pixels(np.column_stack([ra.ravel(), dec.ravel()])).T
     assert not ((np.abs(x - 20) < 20) & (np.abs(y - 20) < 20)).any()
 
 
@@ -94,15 +97,16 @@ def test_a_wcs_that_cannot_be_used_is_named_but_spares_the_pixels(cards, cause, 
     image = saved(tmp_path, cards)
     assert (image.wcs, image.read().pixels.shape) == (None, (40, 40, 1))
     with pytest.raises(GalaxyError, match=rf"g\.fits: its WCS cannot be used.*{cause}"):
-        image.locate(150.1, 2.2)
+        image.checked_wcs()
 
 
 def test_axes_that_are_not_on_the_sky_are_no_wcs(tmp_path):
-    assert saved(tmp_path, {"CTYPE1": "LINEAR", "CTYPE2": "LINEAR"}).locate(150.1, 2.2) is None
+    assert saved(tmp_path, {"CTYPE1": "LINEAR", "CTYPE2": "LINEAR"}).checked_wcs() is None
 
 
 def test_the_detector_that_holds_a_position_is_chosen(tmp_path):
     headers = [fits.Header(PLAIN | {"CRPIX1": crpix}) for crpix in (950.0, 900.0, 850.0)]
-    chips = [fits.ImageHDU(np.full((40, 40), n), header, "SCI", ver=n) for n, header in enumerate(headers, 1)]
+    chips = [fits.ImageHDU(n * np.eye(40), header, "SCI", ver=n) for n, header in enumerate(headers, 1)]
     image, place = saved(tmp_path, {}, *chips), WCS(headers[1]).pixel_to_world(X, Y)
-    assert [image.at(ra, place.dec.deg).read().pixels.max() for ra in (place.ra.deg, np.nan)] == [2, 1]
+    galaxies = Galaxy("g", image.path, ra=place.ra.deg, dec=place.dec.deg), Galaxy("g", image.path)
+    assert [read_cutout(galaxy).pixels.max() for galaxy in galaxies] == [2, 1]
