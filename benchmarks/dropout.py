@@ -17,6 +17,7 @@ from fusion.model.classifier import Classifier
 from fusion.model.fitting import tensors
 from fusion.model.job import Job
 from fusion.model.net import DroppedLinear
+from fusion.model.sampling import sample_logits
 from fusion.model.saved import SavedModel
 
 GALAXIES, PASSES = 17_736, 30
@@ -45,8 +46,8 @@ def main(workdir):
     model = SavedModel.open(Path(workdir) / "model")
     job = Job.of_model(Workdir(Path(workdir)), model)
     inputs = job.inputs(job.usable[np.arange(GALAXIES) % len(job.usable)])
-    classifier = Classifier.read(model.weights(), model.record["widths"])
-    ours = least_seconds(lambda: classifier.sample(inputs, PASSES))
+    classifier = Classifier.of(model)
+    ours = least_seconds(lambda: classifier.calibration.probabilities(sample_logits(classifier.net, inputs, PASSES)))
     loop = least_seconds(lambda: plain_loop(classifier.net, inputs, 512))
     print(f"| {PASSES} passes over {GALAXIES:,} galaxies | Seconds |\n|---|---|")
     print(f"| Plain loop | {loop:.2f} |\n| Batched | {ours:.2f} ({loop / ours:.1f}×) |")

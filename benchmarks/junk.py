@@ -25,10 +25,12 @@ from fusion.data.storage.workdir import Workdir
 from fusion.features.backbones.backbone import find_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.store import Features
+from fusion.model.classes import Classes
 from fusion.model.classifier import fit_classifier
 from fusion.model.looks import looks, usual_limits
 from fusion.model.novelty import Novelty
 from fusion.model.rows import Rows
+from fusion.model.sampling import sample_logits
 
 # The first so many galaxies of a shuffled source are changed. They train only as tight crops.
 CHANGED = 140
@@ -143,9 +145,11 @@ def ring_search(source, x, seen):
         for seed in range(3):
             few = [rng.permutation(np.flatnonzero(codes == code))[:count] for code, count in enumerate((others, rings))]
             drawn = np.concatenate(few)
-            classifier = fit_classifier(Rows({"image": x[drawn]}, codes[drawn], drawn, seen[drawn]), 2, seed).classifier
+            rows = Rows({"image": x[drawn]}, Classes(("other", "ring")), codes[drawn], drawn, seen[drawn])
+            classifier = fit_classifier(rows, seed).classifier
             rest = np.setdiff1d(np.arange(len(x)), drawn)
-            best = rest[np.argsort(-classifier.sample({"image": x[rest]}).mean(axis=0)[:, 1])[:40]]
+            passes = classifier.calibration.probabilities(sample_logits(classifier.net, {"image": x[rest]}))
+            best = rest[np.argsort(-passes.mean(axis=0)[:, 1])[:40]]
             counts.append(int(flagged(classifier.novelty, x[best], seen[best]).sum()))
         print(f"Flagged of the best 40 candidates, from {rings} rings and {others} others: {counts}")
 

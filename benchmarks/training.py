@@ -34,17 +34,18 @@ def simulate(workdir, folder, count):
     from fusion.data.sources.simulate import simulate_survey
     from fusion.data.storage.stores import read_parquet, write_parquet
     from fusion.data.storage.workdir import Workdir
+    from fusion.model.classes import Classes
     from fusion.model.job import Job
 
     job, rng, run = Job.for_training(Workdir(Path(workdir)), None), np.random.default_rng(0), folder / "run"
-    rows = job.rows(job.usable, job.sample.source.classes, most_looks=0)
+    rows = job.rows(job.usable, Classes(job.sample.source.classes), most_looks=0)
     real = pd.DataFrame(np.hstack(list(rows.inputs.values())))
     real = real.fillna(real.mean()).to_numpy(np.float32)
-    codes = rng.choice(rows.codes, count)
+    codes = rng.choice(rows.truth, count)
     # Noise in every direction, or each class would lie in the few that its real members span.
     values = 0.7 * real.std(axis=0) * rng.standard_normal((count, real.shape[1]), np.float32)
     for code in np.unique(codes):
-        members = real[rows.codes == code]
+        members = real[rows.truth == code]
         mixes = rng.standard_normal(((codes == code).sum(), len(members)), np.float32) / np.sqrt(len(members))
         values[codes == code] += members.mean(axis=0) + mixes @ (members - members.mean(axis=0))
     ends = np.cumsum([each.shape[1] for each in rows.stored.values()])

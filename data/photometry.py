@@ -17,7 +17,7 @@ from fusion.data.sdss import MAX_RADIUS_ARCSEC, query_sdss
 from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
-from fusion.data.storage.stores import read_parquet_metadata, write_parquet
+from fusion.data.storage.stores import write_parquet
 from fusion.data.tables import columns
 from fusion.data.tables.reading import as_frame, read_table
 
@@ -265,11 +265,6 @@ def catalogue_digest(source: Source) -> str:
     return source.table_digest("ra", "dec", "redshift")
 
 
-def colours_are_stale(about: Mapping[str, Any], source: Source) -> bool:
-    """Tell from the metadata of ``colours.parquet`` whether the source has changed since it was made."""
-    return bool(about["catalogue_digest"] != catalogue_digest(source))
-
-
 def add_colours(
     source: AnySource,
     workdir: str | Path = layout.DEFAULT_WORKDIR,
@@ -324,21 +319,3 @@ def add_colours(
         }
         write_parquet(colours.table, folder / layout.COLOURS_TABLE, metadata)
     return colours
-
-
-def rematch_colours(
-    source: str | Path | Source,
-    photometry: str | Path | None,
-    workdir: str | Path,
-    column_names: Mapping[str, str] | None = None,
-    *,
-    sdss: bool = False,
-) -> Colours:
-    """Run `add_colours` with the matching that the work folder was last given, and its named columns unless given."""
-    stored = Path(workdir) / layout.COLOURS_TABLE
-    settings = read_parquet_metadata(stored)["settings"] if stored.exists() else {}
-    if sdss:
-        settings = {"radius_arcsec": settings.get("radius_arcsec", MATCH_RADIUS_ARCSEC)}
-    if column_names:
-        settings["photometry_columns"] = column_names
-    return add_colours(source, workdir, photometry=photometry, sdss=sdss, **settings)

@@ -12,6 +12,7 @@ from fusion.audit.overlap import crossing_duplicates, seen_in_test, write_leak_f
 from fusion.data.errors import LeakageError, examples, require_range
 from fusion.data.splits.assignment import SMALLEST_CLASS, assign_folds, class_codes, require_class_sizes, require_parts
 from fusion.data.splits.sample import ChosenSplit, choose_split
+from fusion.model.classes import Classes
 from fusion.model.job import Job
 
 
@@ -24,7 +25,7 @@ class Protocol:
     """
 
     galaxies: pd.DataFrame
-    classes: tuple[str, ...]
+    target: Classes
     split: ChosenSplit | None
     leakage: str
     doubt: str
@@ -39,7 +40,7 @@ def plan(
     allow_leakage: bool,
     command: str,
 ) -> Protocol:
-    """Assign the usable galaxies to parts or folds. Raises `LeakageError`, with the ``command`` that mends it."""
+    """Assign the usable galaxies to sets or folds. Raises `LeakageError`, with the ``command`` that mends it."""
     sample, source = job.sample, job.sample.source
     chosen = choose_split(job.folder, sample, split, protocol) if cv is None or split is not None else None
     ids = job.usable if chosen is None else job.usable.intersection(chosen.parts.index).sort_values()
@@ -62,7 +63,7 @@ def plan(
         chosen = chosen or choose_split(job.folder, sample, None, protocol)
         raise LeakageError(_refusal(job, galaxies, chosen.parts, cv, command))
     doubt = job.provenance.doubt_about(sample.roster, source.path, galaxies.index[galaxies["part"] == "test"])
-    return Protocol(galaxies, classes, chosen if cv is None else None, verdict(leaks + exposed, doubt), doubt)
+    return Protocol(galaxies, Classes(classes), chosen if cv is None else None, verdict(leaks + exposed, doubt), doubt)
 
 
 def _refusal(job: Job, galaxies: pd.DataFrame, parts: pd.Series, cv: int | None, command: str) -> str:

@@ -1,9 +1,12 @@
 """A net with its calibration: how the two are fitted without sharing galaxies, and what they predict."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from safetensors.numpy import load_file, save
 
@@ -11,13 +14,16 @@ from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.splits.assignment import assign_folds, calibration_share
 from fusion.data.storage.migration import migrate
 from fusion.data.storage.stores import reading
-from fusion.model.calibration import Calibration
-from fusion.model.fitting import fit_for, fit_until_best
+from fusion.model.classes import Classes
+from fusion.model.fitting import MAX_EPOCHS, fit_for, fit_until_best
 from fusion.model.looks import MEASURES, usual_limits
+from fusion.model.modalities.registry import IMAGE, branches
 from fusion.model.net import FusionNet
 from fusion.model.novelty import Novelty
 from fusion.model.rows import BLOCK, Picked, Rows, Stored, drawn
 from fusion.model.sampling import PASSES, sample_logits
+from fusion.model.saved import SavedModel
+from fusion.model.target import Coverage, Target
 
 CROSS_FIT_FOLDS = 5
 # Half of a validation set this large calibrates well enough, and spares the cross-fit.
@@ -30,26 +36,26 @@ MOST_CALIBRATED = 8192
 
 def _embeddings(inputs: Stored) -> FloatArray | Picked:
     """Return the image inputs, which have no columns in a model without that branch."""
-    return inputs["image"] if "image" in inputs else np.empty((len(next(iter(inputs.values()))), 0))
+    return inputs[IMAGE] if IMAGE in inputs else np.empty((len(next(iter(inputs.values()))), 0))
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """A trained ``net``, its ``calibration`` and a measure of ``novelty``."""
+    """A ``net`` that was trained for a ``target``, its ``calibration`` and a measure of ``novelty``."""
 
     net: FusionNet
-    calibration: Calibration
+    target: Target[Any]
+    calibration: Any
     novelty: Novelty
 
-    def sample(
-        self, inputs: Stored, passes: int = PASSES, seed: int = 0, frequencies: FloatArray | None = None
-    ) -> FloatArray:
-        """Return calibrated probabilities shaped (passes, galaxies, classes)."""
-        return self.calibration.probabilities(sample_logits(self.net, inputs, passes, seed), frequencies)
-
-    def unlike(self, inputs: Stored, looks: FloatArray) -> tuple[FloatArray, list[str]]:
-        """Return each input's novelty, above 1 if it is unlike the training set, and then the test that it failed."""
-        return self.novelty(_embeddings(inputs), looks)
+    def assess(
+        self, inputs: Stored, looks: FloatArray, coverage: Coverage, passes: int, seed: int
+    ) -> tuple[pd.DataFrame, Mapping[str, np.ndarray]]:
+        """Return a row for each galaxy, and the arrays behind them. Scores and predictions both come from this."""
+        novelty, reasons = self.novelty(_embeddings(inputs), looks)
+        logits = sample_logits(self.net, inputs, passes, seed)
+        table, arrays = self.target.describe(self.calibration, logits, novelty > 1, coverage)
+        return table.assign(novelty=novelty, unlike_training=novelty > 1, unlike_reason=reasons), arrays
 
     def unlike_batch(self, inputs: Stored, flagged: int) -> str:
         """Say how a batch of distinct inputs, with so many flagged, is unlike the training set, if it is."""
@@ -57,26 +63,33 @@ class Classifier:
 
     def write(self, path: Path) -> None:
         """Store every array in one safetensors file."""
-        parts = {
+        groups = {
             "net": {name: value.numpy() for name, value in self.net.state_dict().items()},
             "calibration": asdict(self.calibration),
             "novelty": asdict(self.novelty),
         }
-        arrays = {f"{part}.{name}": np.array(value, order="C") for part in parts for name, value in parts[part].items()}
+        arrays = {f"{key}.{name}": np.array(value, order="C") for key in groups for name, value in groups[key].items()}
         # `save_file` would make a file that only its owner can read.
         path.write_bytes(save(arrays))
 
     @classmethod
-    def read(cls, path: Path, widths: dict[str, int]) -> Classifier:
+    def of(cls, model: SavedModel, fold: int | None = None) -> Classifier:
+        """Read a saved model, or after cross-validation the one that held out a fold."""
+        return cls.read(model.weights(fold), model.record["widths"], Classes(model.classes))
+
+    @classmethod
+    def read(cls, path: Path, widths: dict[str, int], target: Target[Any]) -> Classifier:
         """Read what `write` stored, for a net with these input widths."""
         with reading(path):
             arrays = migrate(path, load_file(path))
-            calibration = Calibration(*(arrays[f"calibration.{field.name}"][()] for field in fields(Calibration)))
             with torch.random.fork_rng(devices=[]):
-                net = FusionNet(widths, len(calibration.bias), joint="net.joint.weight" in arrays).eval()
+                net = FusionNet(widths, branches(), target.outputs, joint="net.joint.weight" in arrays).eval()
             net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
-            novelty = Novelty(*(arrays[f"novelty.{field.name}"][()] for field in fields(Novelty)))
-        return cls(net, calibration, novelty)
+            calibration, novelty = (
+                kind(*(arrays[f"{key}.{field.name}"][()] for field in fields(kind)))
+                for key, kind in (("calibration", target.calibration_type), ("novelty", Novelty))
+            )
+        return cls(net, target, calibration, novelty)
 
 
 @dataclass(frozen=True)
@@ -102,57 +115,55 @@ class Fit(FittedNet):
 
 
 def fit_net(
-    rows: Rows, classes: int, seed: int, val: BoolArray | None = None, seen: BoolArray | None = None
+    rows: Rows, seed: int, val: BoolArray | None = None, seen: BoolArray | None = None, max_epochs: int = MAX_EPOCHS
 ) -> FittedNet:
     """Fit the net alone. ``val`` marks the rows that must not train, and ``seen`` those that shaped the backbone.
 
     Without ``val``, a share of the rows finds the number of epochs; a small sample then trains again with them in.
     """
-    stop = assign_folds(rows.codes, rows.groups, INNER_VAL_FOLDS, seed) == 0 if val is None else val
+    stop = assign_folds(rows.strata, rows.groups, INNER_VAL_FOLDS, seed) == 0 if val is None else val
     seen = np.zeros(len(rows), bool) if seen is None else seen
     cross_fit = bool(not seen.any() and stop.sum() < LARGE_VAL)
     reserved = stop & ~seen & (not cross_fit)
     if reserved.sum() > 0.6 * stop.sum():
-        reserved[reserved] = calibration_share(rows.codes[reserved], rows.groups[reserved])
+        reserved[reserved] = calibration_share(rows.strata[reserved], rows.groups[reserved])
     trained, selected = ~stop, stop & ~reserved
-    net, epochs = fit_until_best(rows[trained], rows[selected], classes, seed)
+    net, epochs = fit_until_best(rows[trained], rows[selected], seed, max_epochs)
     if cross_fit and val is None:
-        net, trained = fit_for(rows, epochs, classes, seed), np.ones(len(rows), bool)
+        net, trained = fit_for(rows, epochs, seed), np.ones(len(rows), bool)
     return FittedNet(net, epochs, cross_fit, trained, selected, ~stop if cross_fit else reserved)
 
 
 def fit_classifier(
-    rows: Rows, classes: int, seed: int, val: BoolArray | None = None, seen: BoolArray | None = None
+    rows: Rows, seed: int, val: BoolArray | None = None, seen: BoolArray | None = None, max_epochs: int = MAX_EPOCHS
 ) -> Fit:
     """Fit a net as `fit_net` does, calibrate it, and learn what its training galaxies are like."""
-    fit = fit_net(rows, classes, seed, val, seen)
+    fit = fit_net(rows, seed, val, seen, max_epochs)
     trained, calibrated = rows[fit.trained], rows[fit.calibrated]
     if fit.cross_fitted:
-        logits = _cross_fitted_logits(rows, fit.trained, fit.calibrated, fit.epochs, classes, seed)
+        logits = _cross_fitted_logits(rows, fit.trained, fit.calibrated, fit.epochs, seed)
     else:
         logits = sample_logits(fit.net, calibrated.stored)
-    counts, kept = np.bincount(rows.codes, minlength=classes).clip(0.5), drawn(len(calibrated), MOST_CALIBRATED)
-    calibration = Calibration.fit(logits[:, kept], calibrated.codes[kept], counts / counts.sum())
+    kept = drawn(len(calibrated), MOST_CALIBRATED)
+    calibration = rows.target.calibrate(logits[:, kept], calibrated.truth[kept], rows.truth)
     distinct = trained[np.unique(trained.groups, return_index=True)[1]]
     some = distinct.at_most(BLOCK)
     looks = np.full((len(distinct), len(MEASURES)), np.nan) if distinct.looks is None else distinct.looks
     novelty = Novelty.fit(
         np.asarray(_embeddings(some.stored)),
-        some.codes,
-        usual_limits(looks, distinct.codes),
+        some.strata,
+        usual_limits(looks, distinct.strata),
         _embeddings(rows[fit.calibrated & ~fit.trained].stored),
     )
-    return Fit(**vars(fit), classifier=Classifier(fit.net, calibration, novelty))
+    return Fit(**vars(fit), classifier=Classifier(fit.net, rows.target, calibration, novelty))
 
 
-def _cross_fitted_logits(
-    rows: Rows, trained: BoolArray, scored: BoolArray, epochs: int, classes: int, seed: int
-) -> FloatArray:
+def _cross_fitted_logits(rows: Rows, trained: BoolArray, scored: BoolArray, epochs: int, seed: int) -> FloatArray:
     """Return the logits of the ``scored`` rows, each from a net trained on the other folds."""
     folds = np.full(len(rows), -1)
-    folds[scored] = assign_folds(rows.codes[scored], rows.groups[scored], CROSS_FIT_FOLDS, seed)
-    logits = np.empty((PASSES, len(rows), classes), np.float32)
+    folds[scored] = assign_folds(rows.strata[scored], rows.groups[scored], CROSS_FIT_FOLDS, seed)
+    logits = np.empty((PASSES, len(rows), rows.target.outputs), np.float32)
     for fold in range(folds.max() + 1):
-        net = fit_for(rows[trained & (folds != fold)], epochs, classes, seed)
+        net = fit_for(rows[trained & (folds != fold)], epochs, seed)
         logits[:, folds == fold] = sample_logits(net, rows[folds == fold].stored)
     return logits[:, scored]

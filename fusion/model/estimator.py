@@ -1,6 +1,6 @@
 """The fusion net as a scikit-learn classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fusion.data.arrays import FloatArray
 from fusion.data.storage.layout import DEFAULT_WORKDIR
 from fusion.data.storage.workdir import open_workdir
+from fusion.model.classes import Classes
 from fusion.model.classifier import fit_classifier
-from fusion.model.inputs import TABLE_COLUMNS
+from fusion.model.fitting import MAX_EPOCHS
 from fusion.model.job import Job
+from fusion.model.modalities.registry import IMAGE, modalities
 from fusion.model.parallel import threads_for
 from fusion.model.rows import Inputs, Rows
+from fusion.model.sampling import sample_logits
 
 FEWEST_GALAXIES = 5
 
@@ -33,6 +36,10 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         `feature_table` does. Every other column is part of the image embedding.
     random_state
         The seed.
+    tables
+        The same by name, for any modality.
+    max_epochs
+        Stop training the branches after so many epochs, if they are still improving. 0 gives the linear probes alone.
     """
 
     def __init__(
@@ -40,13 +47,29 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         morphometry: Sequence[int | str] | None = None,
         colours: Sequence[int | str] | None = None,
         random_state: Any = 42,
+        tables: Mapping[str, Sequence[int | str]] | None = None,
+        max_epochs: int = MAX_EPOCHS,
     ) -> None:
-        self.morphometry, self.colours, self.random_state = morphometry, colours, random_state
+        self.morphometry, self.colours, self.tables = morphometry, colours, tables
+        self.random_state, self.max_epochs = random_state, max_epochs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _columns(self) -> dict[str, list[int]]:
+        """Return by modality the positions of its columns."""
+        names, positions = list(getattr(self, "feature_names_in_", [])), range(self.n_features_in_)
+        given, tables = {"morphometry": self.morphometry, "colours": self.colours, **(self.tables or {})}, {}
+        if unknown := given.keys() - modalities().keys():
+            raise ValueError(f"tables may name {', '.join(modalities())}; got {', '.join(sorted(unknown))}.")
+        for table, modality in modalities().items():
+            if (wanted := given.get(table)) is None:
+                wanted = [name for name in modality.columns if name in names]
+            tables[table] = [names.index(each) if isinstance(each, str) else positions[each] for each in wanted]
+        image = sorted(set(positions).difference(*tables.values()))
+        return {name: columns for name, columns in {IMAGE: image, **tables}.items() if columns}
 
     def _inputs(self, values: FloatArray) -> Inputs:
         return {name: values[:, columns] for name, columns in self.columns_.items()}
@@ -60,27 +83,22 @@ class FusionClassifier(ClassifierMixin, BaseEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y must hold at least 2 classes; got 1 class.")
-        names, positions = list(getattr(self, "feature_names_in_", [])), range(X.shape[1])
-        tables = {}
-        for table, usual in TABLE_COLUMNS.items():
-            given = getattr(self, table)
-            wanted = [name for name in usual if name in names] if given is None else given
-            tables[table] = [names.index(each) if isinstance(each, str) else positions[each] for each in wanted]
-        image = sorted(set(positions).difference(*tables.values()))
-        self.columns_ = {name: columns for name, columns in {"image": image, **tables}.items() if columns}
-        rows = Rows(
-            self._inputs(X), codes, np.arange(len(X)) if groups is None else pd.factorize(np.asarray(groups))[0]
-        )
+        if self.max_epochs not in range(MAX_EPOCHS + 1):
+            raise ValueError(f"max_epochs must be a whole number from 0 to {MAX_EPOCHS}; got {self.max_epochs!r}.")
+        self.columns_ = self._columns()
+        groups = np.arange(len(X)) if groups is None else pd.factorize(np.asarray(groups))[0]
+        rows = Rows(self._inputs(X), Classes(tuple(map(str, self.classes_))), codes, groups)
         seed = int(check_random_state(self.random_state).randint(2**31))
         with threads_for(len(rows)):
-            self.classifier_ = fit_classifier(rows, len(self.classes_), seed).classifier
+            self.classifier_ = fit_classifier(rows, seed, max_epochs=self.max_epochs).classifier
         return self
 
     def predict_proba(self, X: Any) -> FloatArray:
         """Return calibrated probabilities, the mean of the MC dropout passes, in the order of ``classes_``."""
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float32, ensure_all_finite="allow-nan", reset=False)
-        return self.classifier_.sample(self._inputs(X)).mean(axis=0, dtype=float)
+        logits = sample_logits(self.classifier_.net, self._inputs(X))
+        return self.classifier_.calibration.probabilities(logits).mean(axis=0, dtype=float)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the most probable class."""
@@ -103,12 +121,12 @@ def feature_table(workdir: str | Path = DEFAULT_WORKDIR) -> tuple[pd.DataFrame, 
     The inputs, the labels, and a group number that rows of one galaxy share, each indexed by id.
     """
     with open_workdir(workdir, create=False) as folder:
-        job = Job.for_training(folder, None)
+        job = Job.for_training(folder)
         ids = job.usable.difference(job.seen.index)
-    parts = [
-        pd.DataFrame(values, ids, TABLE_COLUMNS.get(name) or [f"embedding_{n}" for n in range(values.shape[1])])
+    tables = [
+        pd.DataFrame(values, ids, job.columns.get(name) or [f"embedding_{n}" for n in range(values.shape[1])])
         for name, values in job.inputs(ids).items()
     ]
     # The five statistics and the colours keep their places for those who pick columns by position.
-    table = pd.concat(parts, axis=1).sort_index(axis=1, key=lambda names: names == "ellipticity", kind="stable")
+    table = pd.concat(tables, axis=1).sort_index(axis=1, key=lambda names: names == "ellipticity", kind="stable")
     return table, job.sample.roster.loc[ids, "label"], job.sample.groups[ids]

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.optim.adamw import adamw
 
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.model.net import DroppedLinear, FusionNet, Scaled, any_known, either, kept
-from fusion.model.probe import class_weights, fit_probe
+from fusion.model.modalities.registry import IMAGE, BranchSettings
+from fusion.model.net import DroppedLinear, FusionNet, Scaled, any_known, kept
 from fusion.model.rows import BLOCK, Rows, Stored
 
 MAX_EPOCHS, PATIENCE = 100, 8
@@ -30,9 +29,6 @@ EPOCH_GALAXIES = 8192
 SCALER_VALUES = 3_000_000
 # With few galaxies the branches' correction is half noise, and is halved. With this many, three quarters is kept.
 TRUSTED_AT = 2000
-# How often training hides a galaxy's whole branch, and one of a branch's values. The image branch can memorise
-# a small sample before the tables have been learned, so it is hidden most.
-HIDDEN = {"image": (0.5, 0.3), "morphometry": (0.2, 0.05), "colours": (0.2, 0.05)}
 
 
 def tensors(inputs: Stored) -> dict[str, Tensor]:
@@ -40,11 +36,10 @@ def tensors(inputs: Stored) -> dict[str, Tensor]:
     return {name: torch.from_numpy(np.require(values, np.float32, ("C", "W"))) for name, values in inputs.items()}
 
 
-def _hide(name: str, scaled: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-    branch_rate, value_rate = HIDDEN[name]
-    shown, mask = torch.rand(len(known), 1) >= branch_rate, kept(known.shape, value_rate)
-    if name == "image":
-        return (scaled * mask).div_(1 - value_rate), shown & any_known(known)[:, None]
+def _hide(name: str, branch: BranchSettings, scaled: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    shown, mask = torch.rand(len(known), 1) >= branch.hidden_whole, kept(known.shape, branch.hidden_value)
+    if name == IMAGE:
+        return (scaled * mask).div_(1 - branch.hidden_value), shown & any_known(known)[:, None]
     return scaled * mask * shown, known & shown & (mask > 0)
 
 
@@ -54,26 +49,27 @@ def _fit_probe(layer: DroppedLinear, train: Rows, read: Callable[[Rows], Tensor]
     def values(rows: IntArray) -> FloatArray:
         return read(train[rows]).numpy()
 
-    probe = fit_probe(values, train.codes, train.groups, layer.out_features)
+    probe = train.target.probe(values, train.truth, train.groups)
     layer.load_state_dict({"weight": torch.tensor(probe.weight), "bias": torch.tensor(probe.bias)})
     layer.requires_grad_(False)
     return torch.tensor(probe.left_out, dtype=torch.float32)
 
 
-def _start(train: Rows, classes: int) -> tuple[FusionNet, Tensor, Tensor | None]:
+def _start(train: Rows) -> tuple[FusionNet, Tensor, Tensor | None]:
     """Return a net that is its probes alone, and the left-out logits of the image probe and the joint one."""
-    net = FusionNet({name: values.shape[1] for name, values in train.stored.items()}, classes)
+    widths = {name: values.shape[1] for name, values in train.stored.items()}
+    net = FusionNet(widths, train.branches, train.target.outputs)
     for name, width in net.widths.items():
         net.scaler(name).fit(tensors(train.only([name]).at_most(SCALER_VALUES // width).stored)[name])
 
     def scaled(rows: Rows) -> Scaled:
         return net.scale(tensors(rows.stored))
 
-    alone, joint = torch.zeros(len(train), classes), None
+    alone, joint = torch.zeros(len(train), net.outputs), None
     if net.probe is not None:
-        alone = _fit_probe(net.probe, train, lambda rows: scaled(rows)["image"][0])
+        alone = _fit_probe(net.probe, train, lambda rows: scaled(rows)[IMAGE][0])
     if net.joint is not None:
-        net.waves.fit(scaled(train.at_most(BLOCK))["morphometry"][0])
+        net.waves.fit(net.beside(scaled(train.at_most(BLOCK))))
         joint = _fit_probe(net.joint, train, lambda rows: net.joined(scaled(rows)))
     return net, alone, joint
 
@@ -100,10 +96,10 @@ def _optimiser(weights: list[Tensor]) -> Callable[[Tensor, float], None]:
     return step
 
 
-def _epochs(train: Rows, classes: int) -> Iterator[FusionNet]:
-    """Yield the net as its probes alone, and again after each epoch, with classes weighted equally."""
-    net, alone, joint = _start(train, classes)
-    codes, balance = torch.tensor(train.codes), torch.tensor(class_weights(train.codes, classes), dtype=torch.float32)
+def _epochs(train: Rows) -> Iterator[FusionNet]:
+    """Yield the net as its probes alone, and again after each epoch."""
+    net, alone, joint = _start(train)
+    loss = train.target.loss(train.truth)
     step = _optimiser([weight for weight in net.parameters() if weight.requires_grad])
     count = min(len(train), EPOCH_GALAXIES)
     steps = max(min(STEPS, count // 8), math.ceil(count / MAX_BATCH))
@@ -114,10 +110,10 @@ def _epochs(train: Rows, classes: int) -> Iterator[FusionNet]:
         rate = LEARNING_RATE * math.sqrt(max(1, count / steps / 100)) * math.cos(math.pi / 2 * epoch / last)
         for rows in torch.randperm(len(train))[:count].tensor_split(steps):
             scaled = net.scale(tensors(train[rows.numpy()].stored))
-            batch = {name: _hide(name, *values) for name, values in scaled.items()}
+            batch = {name: _hide(name, train.branches[name], *values) for name, values in scaled.items()}
             # The branches learn from the probes' left-out errors, which are the ones they will make on new galaxies.
-            base = alone[rows] if joint is None else either(batch, joint[rows], alone[rows])
-            step(functional.cross_entropy(base + net.correction(batch), codes[rows], balance), rate)
+            base = alone[rows] if joint is None else net.either(batch, joint[rows], alone[rows])
+            step(loss(base + net.correction(batch), rows), rate)
         yield net.eval()
 
 
@@ -125,19 +121,18 @@ def _shrunk(net: FusionNet, galaxies: int) -> FusionNet:
     return net if net.probe is None else net.trusted(1 - 0.5 * TRUSTED_AT / (TRUSTED_AT + galaxies))
 
 
-def fit_until_best(train: Rows, val: Rows, classes: int, seed: int) -> tuple[FusionNet, int]:
+def fit_until_best(train: Rows, val: Rows, seed: int, max_epochs: int = MAX_EPOCHS) -> tuple[FusionNet, int]:
     """Return the net of the epoch with the least loss on ``val``, or on a draw of a large one, and that epoch."""
     val = val.at_most(BLOCK)
-    codes, balance = torch.tensor(val.codes), torch.tensor(class_weights(val.codes, classes), dtype=torch.float32)
-    least, best_epoch = math.inf, 0
+    val_loss, least, best_epoch = val.target.loss(val.truth), math.inf, 0
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        for epoch, net in enumerate(_epochs(train, classes)):
+        for epoch, net in enumerate(islice(_epochs(train), max_epochs + 1)):
             with torch.no_grad():
                 if epoch == 0:
                     scaled = net.scale(tensors(val.stored))
                     base = net.probed(scaled)
-                loss = float(functional.cross_entropy(base + net.correction(scaled), codes, balance))
+                loss = float(val_loss(base + net.correction(scaled), slice(None)))
             if epoch == 0 or loss < least:
                 least, best, best_epoch = loss, copy.deepcopy(net), epoch
             if epoch == best_epoch + PATIENCE:
@@ -145,9 +140,9 @@ def fit_until_best(train: Rows, val: Rows, classes: int, seed: int) -> tuple[Fus
     return _shrunk(best, len(train)), best_epoch
 
 
-def fit_for(train: Rows, epochs: int, classes: int, seed: int) -> FusionNet:
+def fit_for(train: Rows, epochs: int, seed: int) -> FusionNet:
     """Return the net after a number of epochs, or the last allowed; after none it is its probes alone."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        *_, net = islice(_epochs(train, classes), epochs + 1)
+        *_, net = islice(_epochs(train), epochs + 1)
     return _shrunk(net, len(train))

@@ -7,13 +7,9 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import FloatArray
-from fusion.data.photometry import COLOURS
-from fusion.morphometry.result import STATISTICS
 
 Columns = Mapping[str, Sequence[str]]
 
-# No size or depth is among them, as those belong to the survey as much as to the galaxy.
-TABLE_COLUMNS = {"morphometry": [*STATISTICS, "ellipticity"], "colours": list(COLOURS)}
 # The entries of a store's description that tell one way of making it from another.
 METHOD = ("backbone", "imported_from", "recipe", "pixel_kind", "settings", "conventions")
 

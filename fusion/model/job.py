@@ -1,9 +1,9 @@
 """What earlier steps left in a work folder, joined by id and checked against the source as it is now."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,79 +11,73 @@ import pandas as pd
 from fusion.data.arrays import FloatArray
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_choice
-from fusion.data.photometry import colours_are_stale
 from fusion.data.sources.binding import bound_source
-from fusion.data.splits.assignment import class_codes
 from fusion.data.splits.sample import Sample
 from fusion.data.storage import layout
-from fusion.data.storage.receipts import file_digest
-from fusion.data.storage.stores import read_parquet
 from fusion.data.storage.workdir import Workdir
 from fusion.features.store import Features
-from fusion.model.inputs import TABLE_COLUMNS, Columns, difference, table_inputs
+from fusion.model.inputs import Columns, difference, table_inputs
 from fusion.model.looks import MEASURES, looks
-from fusion.model.rows import MODALITIES, Inputs, Picked, Rows, Stored, drawn
+from fusion.model.modalities.registry import IMAGE, About, modalities, stale
+from fusion.model.rows import Inputs, Picked, Rows, Stored, drawn
 from fusion.model.saved import SavedModel
 
-STEPS = {
-    "image": (layout.FEATURES, "extract-features SOURCE"),
-    "morphometry": (layout.MORPHOMETRY_TABLE, "morphometry SOURCE"),
-    "colours": (layout.COLOURS_TABLE, "colours SOURCE --photometry TABLE"),
-}
+if TYPE_CHECKING:
+    from fusion.model.target import Target
+
+EXTRACT = "extract-features SOURCE"
 
 
 @dataclass(frozen=True)
 class Job:
-    """``tables`` holds any morphometry and colours, by id; ``about`` says how each modality was made.
+    """``tables`` holds by id each modality but the image, and ``columns`` names those that the net reads of it.
 
-    ``columns`` names those that the net reads of each table.
+    ``about`` says how each modality was made.
     """
 
     folder: Workdir
     sample: Sample
     features: Features | None
     tables: dict[str, pd.DataFrame]
-    about: dict[str, dict[str, Any]]
-    columns: Columns = field(default_factory=TABLE_COLUMNS.copy)
+    about: dict[str, About]
+    columns: Columns
 
     @classmethod
-    def load(cls, folder: Workdir, modalities: Iterable[str] = MODALITIES) -> Job:
-        """Read those of the named modalities that the folder has, refusing any that is out of date."""
-        source = bound_source(folder)
-        features, tables, about = None, {}, {}
-        for name in modalities:
-            require_choice("a modality", name, MODALITIES)
-            file, command = STEPS[name]
-            if not (folder / file).exists():
-                continue
-            if name == "image":
-                features = Features.read(folder / file)
-                about[name] = features.about
-            else:
-                table, metadata = read_parquet(folder / file)
-                tables[name], about[name] = table.set_index("id"), {**metadata, "digest": file_digest(folder / file)}
-            made = about[name]
-            if colours_are_stale(made, source) if name == "colours" else made["image_digest"] != source.image_digest:
-                raise FusionError(
-                    f"{source.path} has changed since {folder / file} was made. Run `fusion {command}` again."
-                )
-        return cls(folder, Sample.of(source, folder.cache), features, tables, about)
+    def load(cls, folder: Workdir, names: Iterable[str] | None = None, columns: Columns | None = None) -> Job:
+        """Read those modalities, of all or of the named ones, that the folder has. One that is stale is refused.
+
+        ``columns`` has by modality any that are read in the place of its usual ones.
+        """
+        source, known = bound_source(folder), modalities()
+        names = [IMAGE, *known] if names is None else list(names)
+        features, tables, read = None, {}, {}
+        about: dict[str, About] = {}
+        if IMAGE in names and (path := folder / layout.FEATURES).exists():
+            features = Features.read(path)
+            about[IMAGE] = features.about
+            if features.about["image_digest"] != source.image_digest:
+                raise stale(source, path, EXTRACT)
+        for name, modality in known.items():
+            wanted = list((columns or {}).get(name, modality.columns))
+            if name in names and (found := modality.read(folder, source)):
+                (tables[name], about[name]), read[name] = found, wanted
+        return cls(folder, Sample.of(source, folder.cache), features, tables, about, read)
 
     @classmethod
-    def for_training(cls, folder: Workdir, modalities: Iterable[str] | None) -> Job:
+    def for_training(cls, folder: Workdir, names: Iterable[str] | None = None) -> Job:
         """Read the named modalities, which must all be there, or else the image features and any tables."""
-        named = None if modalities is None else list(modalities)
-        if named == []:
-            raise FusionError(f"name at least one modality of {', '.join(MODALITIES)}.")
-        for name in named or ["image"]:
-            require_choice("a modality", name, MODALITIES)
-            folder.require(*STEPS[name])
-        return cls.load(folder, [name for name in MODALITIES if named is None or name in named])
+        names, known = None if names is None else list(names), modalities()
+        if names == []:
+            raise FusionError(f"name at least one modality of {', '.join([IMAGE, *known])}.")
+        for name in names or [IMAGE]:
+            require_choice("a modality", name, (IMAGE, *known))
+            folder.require(*((layout.FEATURES, EXTRACT) if name == IMAGE else (known[name].store, known[name].command)))
+        return cls.load(folder, names)
 
     @classmethod
     def of_model(cls, folder: Workdir, model: SavedModel) -> Job:
         """Read the inputs that a model was trained on, refusing them if they have changed."""
-        job = replace(cls.load(folder, model.record["modalities"]), columns=model.columns)
+        job = cls.load(folder, model.record["modalities"], model.columns)
         then, now = model.record["input_digests"], job.digests
         if changed := [name for name in then if now.get(name) != then[name]]:
             name, remedy = changed[0], "Run `fusion train` again."
@@ -92,18 +86,18 @@ class Job:
                     f"the labels, positions or images of {job.sample.source.path} are not those that {model.folder} "
                     f"was trained on. {remedy}"
                 )
+            store = folder / (layout.FEATURES if name == IMAGE else modalities()[name].store)
             raise FusionError(
-                f"the values in {folder / STEPS[name][0]} are not those that {model.folder} was trained on: "
+                f"the values in {store} are not those that {model.folder} was trained on: "
                 f"{difference(model.record['inputs'][name], job.about.get(name))}. {remedy}"
             )
         return job
 
-    def without(self, name: str) -> Job:
-        """Return this job with one modality left out."""
-        tables, about = (
-            {key: value for key, value in each.items() if key != name} for each in (self.tables, self.about)
-        )
-        return replace(self, features=None if name == "image" else self.features, tables=tables, about=about)
+    def colour_blind(self) -> Job:
+        """Return this job without the tables that may tell colour."""
+        tables = {name: table for name, table in self.tables.items() if modalities()[name].colour_free}
+        about = {name: about for name, about in self.about.items() if name in (IMAGE, *tables)}
+        return replace(self, tables=tables, about=about)
 
     @property
     def provenance(self) -> Provenance:
@@ -133,20 +127,20 @@ class Job:
         """Return the values of every loaded modality for some galaxies, without copying their embeddings."""
         stored: dict[str, FloatArray | Picked] = {}
         if self.features:
-            stored["image"] = Picked(self.features.embeddings, self.features.ids.get_indexer(ids))
+            stored[IMAGE] = Picked(self.features.embeddings, self.features.ids.get_indexer(ids))
         return stored | {name: table_inputs(table, self.columns[name], ids) for name, table in self.tables.items()}
 
     def inputs(self, ids: pd.Index) -> Inputs:
         """Return the `stored` values as arrays."""
         return {name: np.asarray(values) for name, values in self.stored(ids).items()}
 
-    def rows(self, ids: pd.Index, classes: tuple[str, ...], most_looks: int | None = None) -> Rows:
+    def rows(self, ids: pd.Index, target: Target[Any], most_looks: int | None = None) -> Rows:
         """Return some labelled galaxies. Only a draw of ``most_looks`` have looks, if that is given."""
         roster, seen = self.sample.roster, np.full((len(ids), len(MEASURES)), np.nan)
         looked = drawn(len(ids), len(ids) if most_looks is None else most_looks)
         seen[looked] = looks(roster.loc[ids[looked]])
-        codes = class_codes(roster.loc[ids, "label"], classes)
-        return Rows(self.stored(ids), codes, pd.factorize(self.sample.groups[ids])[0], seen)
+        truth = target.truth(self.sample.source.table.loc[ids])
+        return Rows(self.stored(ids), target, truth, pd.factorize(self.sample.groups[ids])[0], seen)
 
     @cached_property
     def digests(self) -> dict[str, str]:

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-# The widths of each branch's two layers.
-BRANCHES = {"image": (128, 64), "morphometry": (64, 32), "colours": (32, 16)}
+from fusion.model.modalities.registry import IMAGE, BranchSettings
+
 HEAD_WIDTH = 128
 DROPOUT, PROBE_DROPOUT = 0.3, 0.1
 # Scaled values are held within this many standard deviations, so that one wild number cannot decide a class.
 SCALED_LIMIT = 6.0
-# How many waves stand for the morphometry in the joint probe, and their squared length beside the embedding's.
+# How many waves stand for a table in the joint probe, and their squared length beside the embedding's.
 WAVES, WAVE_WEIGHT = 64, 0.5
 
 # For each layer with dropout, its weights in every pass of MC dropout, shaped (passes, outputs, inputs).
@@ -105,10 +105,9 @@ class DroppedLinear(nn.Linear):
 class Branch(nn.Module):
     """One modality. A table's branch also sees which values are known, and is silent where none is."""
 
-    def __init__(self, name: str, width: int) -> None:
+    def __init__(self, width: int, layers: tuple[int, int], tabular: bool) -> None:
         super().__init__()
-        self.tabular = name != "image"
-        hidden, outputs = BRANCHES[name]
+        self.tabular, (hidden, outputs) = tabular, layers
         self.scaler = Scaler(width)
         self.first = Layer(2 * width if self.tabular else width, hidden, dropout=0)
         self.second = Layer(hidden, outputs, DROPOUT)
@@ -147,22 +146,27 @@ class Waves(nn.Module):
 
 
 class FusionNet(nn.Module):
-    """A branch a modality and a head over them, which corrects a linear probe. The logits are for equal classes.
+    """A branch a modality and a head over them, which corrects a linear probe.
 
-    The probe reads the embedding. With ``joint``, galaxies that have morphometry get one that reads that too.
+    The probe reads the embedding. With ``joint``, galaxies that have any value of the tables that join the probe get
+    one that reads those too.
     """
 
-    def __init__(self, widths: Mapping[str, int], classes: int, joint: bool = True) -> None:
+    def __init__(
+        self, widths: Mapping[str, int], branches: Mapping[str, BranchSettings], outputs: int, joint: bool = True
+    ) -> None:
         super().__init__()
-        self.widths, self.classes = dict(widths), classes
-        self.branches = nn.ModuleDict({name: Branch(name, width) for name, width in widths.items()})
-        self.probe = DroppedLinear(widths["image"], classes, PROBE_DROPOUT) if "image" in widths else None
-        self.joint = None
-        if joint and {"image", "morphometry"} <= widths.keys():
-            self.waves = Waves(widths["morphometry"], widths["image"])
-            self.joint = DroppedLinear(widths["image"] + 2 * WAVES, classes, PROBE_DROPOUT)
-        self.head = Layer(sum(BRANCHES[name][1] for name in widths), HEAD_WIDTH, DROPOUT)
-        self.out = DroppedLinear(HEAD_WIDTH, classes, DROPOUT)
+        self.widths, self.outputs = dict(widths), outputs
+        self.branches = nn.ModuleDict(
+            {name: Branch(width, branches[name].layers, tabular=name != IMAGE) for name, width in widths.items()}
+        )
+        self.probe = DroppedLinear(widths[IMAGE], outputs, PROBE_DROPOUT) if IMAGE in widths else None
+        self.joint, self.joining = None, [name for name in widths if branches[name].joins_probe]
+        if joint and self.joining and IMAGE in widths:
+            self.waves = Waves(sum(widths[name] for name in self.joining), widths[IMAGE])
+            self.joint = DroppedLinear(widths[IMAGE] + 2 * WAVES, outputs, PROBE_DROPOUT)
+        self.head = Layer(sum(branches[name].layers[1] for name in widths), HEAD_WIDTH, DROPOUT)
+        self.out = DroppedLinear(HEAD_WIDTH, outputs, DROPOUT)
         nn.init.zeros_(self.out.weight)
         nn.init.zeros_(self.out.bias)
 
@@ -184,16 +188,25 @@ class FusionNet(nn.Module):
         """Return each modality's scaled values and which are known."""
         return {name: self.scaler(name)(inputs[name]) for name in self.widths}
 
+    def beside(self, scaled: Scaled) -> Tensor:
+        """Return the values of the tables that join the probe."""
+        return torch.cat([scaled[name][0] for name in self.joining], dim=1)
+
     def joined(self, scaled: Scaled) -> Tensor:
         """Return what the joint probe reads."""
-        return torch.cat([scaled["image"][0], self.waves(scaled["morphometry"][0])], dim=1)
+        return torch.cat([scaled[IMAGE][0], self.waves(self.beside(scaled))], dim=1)
+
+    def either(self, scaled: Scaled, joint: Tensor, alone: Tensor) -> Tensor:
+        """Return the joint probe's logits for galaxies with any value that joins it, and else the image probe's."""
+        known = torch.cat([scaled[name][1] for name in self.joining], dim=1)
+        return joint.where(any_known(known)[:, None], alone)
 
     def probed(self, scaled: Scaled, thinned: Thinned | None = None) -> Tensor | float:
         """Return the logits of each galaxy's probe, or 0 in a net without the image."""
         if self.probe is None:
             return 0.0
-        alone = self.probe(scaled["image"][0], thinned)
-        return alone if self.joint is None else either(scaled, self.joint(self.joined(scaled), thinned), alone)
+        alone = self.probe(scaled[IMAGE][0], thinned)
+        return alone if self.joint is None else self.either(scaled, self.joint(self.joined(scaled), thinned), alone)
 
     def correction(self, scaled: Scaled, thinned: Thinned | None = None) -> Tensor:
         """Return what the branches add to the probe's logits."""
@@ -207,11 +220,6 @@ class FusionNet(nn.Module):
         return net
 
     def forward(self, inputs: Mapping[str, Tensor], thinned: Thinned | None = None) -> Tensor:
-        """Return logits shaped (galaxies, classes), or with ``thinned`` (passes, galaxies, classes)."""
+        """Return logits shaped (galaxies, outputs), or with ``thinned`` (passes, galaxies, outputs)."""
         scaled = self.scale(inputs)
         return self.correction(scaled, thinned) + self.probed(scaled, thinned)
-
-
-def either(scaled: Scaled, joint: Tensor, alone: Tensor) -> Tensor:
-    """Return the joint probe's logits for galaxies with any morphometry, and the image probe's for the rest."""
-    return joint.where(any_known(scaled["morphometry"][1])[:, None], alone)

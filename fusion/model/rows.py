@@ -1,14 +1,17 @@
 """Labelled galaxies as arrays. Ids, file names and positions never get this far."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.model.modalities.registry import BranchSettings, branches
 
-MODALITIES = ("image", "morphometry", "colours")
+if TYPE_CHECKING:
+    from fusion.model.target import Target
+
 # Rows worked on at once, so that a large sample is never copied whole.
 BLOCK = 4096
 
@@ -52,22 +55,31 @@ Stored = Mapping[str, FloatArray | Picked]
 
 @dataclass(frozen=True)
 class Rows:
-    """``stored`` values, class ``codes`` and the ``groups`` of rows that are one galaxy. A selection copies no values.
+    """``stored`` values, the ``truth`` of a ``target``, and the ``groups`` of rows that are one galaxy.
 
-    ``looks`` serves only to recognise inputs unlike these, and is None where there are no cutouts.
+    A selection copies no values. ``looks`` serves only to recognise inputs unlike these, and is None where there are no
+    cutouts. The ``branches`` travel with the rows, as another process may not know every modality.
     """
 
     stored: Stored
-    codes: IntArray
+    target: Target[Any]
+    truth: np.ndarray
     groups: IntArray
     looks: FloatArray | None = None
+    branches: Mapping[str, BranchSettings] = field(default_factory=branches)
 
     def __len__(self) -> int:
-        return len(self.codes)
+        return len(self.truth)
 
     def __getitem__(self, rows: Selection) -> Rows:
         stored = {name: Picked.of(values)[rows] for name, values in self.stored.items()}
-        return Rows(stored, self.codes[rows], self.groups[rows], None if self.looks is None else self.looks[rows])
+        looks = None if self.looks is None else self.looks[rows]
+        return replace(self, stored=stored, truth=self.truth[rows], groups=self.groups[rows], looks=looks)
+
+    @property
+    def strata(self) -> IntArray:
+        """The kind of each galaxy, such as its class."""
+        return self.target.strata(self.truth)
 
     @property
     def inputs(self) -> Inputs:

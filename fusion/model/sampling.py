@@ -22,7 +22,7 @@ def _masks(passes: int, width: int, rate: float, generator: torch.Generator) -> 
 
 
 def sample_logits(net: FusionNet, inputs: Stored, passes: int = PASSES, seed: int = 0) -> FloatArray:
-    """Return logits shaped (passes, galaxies, classes).
+    """Return logits shaped (passes, galaxies, outputs).
 
     A pass is one thinned net for all galaxies, so a galaxy's result does not depend on which others are with it.
     """
@@ -31,7 +31,7 @@ def sample_logits(net: FusionNet, inputs: Stored, passes: int = PASSES, seed: in
     generator = torch.Generator().manual_seed(seed)
     thinned = net.thinned(lambda width, rate: _masks(passes, width, rate, generator))
     count = len(next(iter(inputs.values())))
-    logits = torch.empty(passes, count, net.classes)
+    logits = torch.empty(passes, count, net.outputs)
     with torch.no_grad():
         for rows in blocks(count, max(1, BLOCK // passes)):
             logits[:, rows] = net(tensors({name: inputs[name][rows] for name in net.widths}), thinned)

@@ -1,6 +1,6 @@
 """The ``model`` folder: all that is needed to predict on another machine."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,12 @@ import pandas as pd
 
 from fusion.data.compute.progress import note
 from fusion.data.copies.provenance import Provenance
-from fusion.data.errors import FusionError
+from fusion.data.errors import FusionError, examples
 from fusion.data.storage.layout import MODEL
 from fusion.data.storage.stores import read_json, read_parquet, write_json, write_parquet
 from fusion.features.backbones.backbone import GALAXIES, find_backbone
 from fusion.model.inputs import Columns
+from fusion.model.modalities.registry import IMAGE, modalities
 
 MODEL_RECORD, WEIGHTS, HELD_OUT = "model.json", "weights.safetensors", "held-out.parquet"
 
@@ -35,7 +36,13 @@ class SavedModel:
                 f"{folder} holds no trained model. Run `fusion train --stratified` first, or name the folder of an "
                 "earlier job with --workdir."
             )
-        return cls(folder, read_json(folder / MODEL_RECORD))
+        record = read_json(folder / MODEL_RECORD)
+        if unknown := set(record["modalities"]) - {IMAGE, *modalities()}:
+            raise FusionError(
+                f"{folder} reads the modality {examples(sorted(unknown))}, which is not registered. Import the module "
+                "that defines it first, or upgrade galaxy-fusion."
+            )
+        return cls(folder, record)
 
     def is_current(self) -> bool:
         """Tell whether the folder still holds the model that was opened."""
@@ -76,7 +83,7 @@ class SavedModel:
 
     def _carry_backbone(self) -> None:
         """Copy in a backbone that came from a folder, as another machine could not download it."""
-        image = self.record["inputs"].get("image")
+        image = self.record["inputs"].get(IMAGE)
         if not (image and Path(image["backbone"]).is_absolute()):
             return
         try:
@@ -85,3 +92,9 @@ class SavedModel:
             note(f"The model goes without its backbone, which `fusion predict` will need as --backbone: {error}")
             return
         origin.copy_to(self.folder / "backbone")
+
+
+def leakage_marks(record: Mapping[str, Any], doubt: str) -> dict[str, str]:
+    """Return a model's ``leakage`` and ``doubt``, given any doubt that new galaxies can be told from its own."""
+    unverifiable = doubt and record["leakage"] != "leak"
+    return {"leakage": "unverifiable" if unverifiable else record["leakage"], "doubt": record["doubt"] or doubt}

@@ -93,18 +93,6 @@ def embedding_map(embeddings: FloatArray, labels: pd.Series, all_labels: pd.Seri
     return figure
 
 
-def colour_magnitude(colours: pd.DataFrame, labels: pd.Series) -> Figure:
-    """Draw g−r and u−r against Mr, brighter to the right."""
-    figure, styles = Figure(figsize=(11.5, 4.4), layout="constrained"), class_styles(labels)
-    panels = figure.subplots(1, 2, sharex=True)
-    for axes, (column, name) in zip(panels, {"g_r": "g − r", "u_r": "u − r"}.items(), strict=True):
-        scatter_classes(axes, colours[["abs_mag_r", column]].assign(label=labels), styles, 0.7)
-        axes.set(xlabel="$M_r$", ylabel=name)
-    panels[0].invert_xaxis()
-    add_legend(figure, styles, "Label")
-    return figure
-
-
 def ablation(variants: Mapping[str, Mapping[str, Any]]) -> Figure:
     """Draw each variant's balanced accuracy with its interval."""
     figure = Figure(figsize=(8.5, 0.9 + 0.32 * len(variants)), layout="constrained")

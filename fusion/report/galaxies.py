@@ -17,6 +17,7 @@ from fusion.features.saliency import saliency
 from fusion.model.classifier import Classifier
 from fusion.model.fitting import tensors
 from fusion.model.job import Job
+from fusion.model.modalities.registry import IMAGE, modalities
 from fusion.model.saved import SavedModel
 from fusion.report import figures, page
 from fusion.report.cutouts import cutouts_of
@@ -27,24 +28,17 @@ MAPPED = 1500
 
 
 def sample_items(job: Job) -> Iterator[page.Item]:
-    """Yield the embedding map, the morphometry planes and the colour–magnitude diagram, as far as there are data."""
+    """Yield the embedding map and each table's figures."""
     labels = job.sample.roster["label"]
     if job.features:
         rows = np.random.default_rng(0).permutation(len(job.features.ids))[:MAPPED]
         drawn = figures.embedding_map(job.features.embeddings[rows], labels[job.features.ids[rows]], labels)
         caption = f"The embeddings of {len(rows):,} galaxies, laid out by t-SNE without their labels."
         yield page.figure("embedding-map", drawn, f"{caption} Only nearness means anything.")
-    if "morphometry" in job.tables:
-        caption = (
-            "Gini–M20 and concentration–asymmetry by label; large markers are medians, with bars across the "
-            f"quartiles. Measured on {job.about['morphometry']['pixel_kind']} pixels. Asymmetry has the sky's share "
-            "subtracted, so a smooth galaxy on a noisy sky can fall below 0."
-        )
-        yield page.figure("morphometry-planes", plot_planes(job.tables["morphometry"], labels), caption)
-    if "colours" in job.tables and job.tables["colours"]["abs_mag_r"].notna().any():
-        extinction = job.about["colours"]["conventions"]["extinction"]
-        caption = f"Colour against absolute magnitude, without K-correction; extinction: {extinction}."
-        yield page.figure("colour-magnitude", figures.colour_magnitude(job.tables["colours"], labels), caption)
+    for name, table in job.tables.items():
+        for plot in modalities()[name].plots(table, job.about[name]):
+            caption = f"{plot.caption} Large markers are each label's medians, with bars across the quartiles."
+            yield page.figure(plot.name, plot_planes(table, labels, plot.planes), caption)
 
 
 def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[page.Item]:
@@ -86,14 +80,14 @@ def _lines(row: pd.Series) -> list[str]:
 def _preference(
     classifier: Classifier, others: dict[str, torch.Tensor], code: int, embedding: torch.Tensor
 ) -> torch.Tensor:
-    logits = classifier.net({**others, "image": embedding})[0]
+    logits = classifier.net({**others, IMAGE: embedding})[0]
     return logits[code] - logits.mean()
 
 
 def _where_it_looked(
     job: Job, model: SavedModel, surest: pd.DataFrame, cutouts: Mapping[str, ByteArray]
 ) -> Iterator[page.Item]:
-    about = job.about["image"]
+    about = job.about[IMAGE]
     try:
         backbone = find_backbone(about, job.folder.path)
     except FusionError as error:
@@ -105,7 +99,7 @@ def _where_it_looked(
     for row in surest.itertuples():
         if (rgb := cutouts.get(row.id)) is not None:
             frame = first_frame(encoding, rgb, greyscale=about["recipe"]["greyscale"], centred=row.id in cut)
-            classifier = Classifier.read(model.weights(row.fold), model.record["widths"])
+            classifier = Classifier.of(model, row.fold)
             others, code = tensors(job.inputs(pd.Index([row.id]))), model.classes.index(row.predicted)
             weight = saliency(encoder, frame, partial(_preference, classifier, others, code))
             heat: ByteArray = colormaps["inferno"](weight, bytes=True)[..., :3]

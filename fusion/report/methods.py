@@ -6,22 +6,20 @@ from typing import Any
 
 from fusion.data.copies.provenance import ROLES
 from fusion.model.job import Job
+from fusion.model.modalities.registry import IMAGE, modalities
 from fusion.model.saved import SavedModel
 from fusion.report import page
 
-SHOWN = {
-    "image": ("backbone", "recipe", "stretches", "imported_from"),
-    "morphometry": ("pixel_kind", "settings"),
-    "colours": ("conventions",),
-}
+IMAGE_SHOWN = ("backbone", "recipe", "stretches", "imported_from")
 
 
 def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Iterator[page.Item]:
     """Yield every recorded setting and version, and the galaxies that failed."""
     record, uses = model.record, model.galaxies()[list(ROLES)].sum()
+    shown = {IMAGE: IMAGE_SHOWN} | {name: modality.shown for name, modality in modalities().items()}
     facts = {
         "Source": {"path": job.sample.source.path, "galaxies": len(job.sample.roster)},
-        **{name.capitalize(): {key: about.get(key) for key in SHOWN[name]} for name, about in record["inputs"].items()},
+        **{name.capitalize(): {key: about.get(key) for key in shown[name]} for name, about in record["inputs"].items()},
         "Fine-tuning": {"galaxies that": job.provenance.galaxies["role"].value_counts().to_dict()},
         "Split": {"folds": record["folds"], "seed": record["seed"]} if record["folds"] else record["split"],
         "Net": {"epochs": record["epochs"], "seed": record["seed"], "galaxies that": uses.to_dict()},
@@ -30,12 +28,11 @@ def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Ite
         "Versions": record["versions"],
     }
     yield page.settings_table(facts)
-    failures = [("image", *each) for each in job.about.get("image", {}).get("failures", {}).items()]
-    if "morphometry" in job.tables:
-        reasons = job.tables["morphometry"]["failure"]
-        failures += [("morphometry", *each) for each in reasons[reasons != ""].items()]
+    failures = [(IMAGE, *each) for each in job.about.get(IMAGE, {}).get("failures", {}).items()]
+    for name, table in job.tables.items():
+        failures += [(name, *each) for each in modalities()[name].failures(table).items()]
     yield from page.listing("Failures", ("Step", "Galaxy", "Reason"), failures)
-    cautions = job.about.get("image", {}).get("cautions", {})
+    cautions = job.about.get(IMAGE, {}).get("cautions", {})
     yield from page.listing("Cautions about framing", ("Galaxy", "Caution"), list(cautions.items()))
     counts = Counter(f"{step} failures" for step, _, _ in failures)
     yield page.cautions({**counts, "cautions about framing": len(cautions)})

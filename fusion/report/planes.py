@@ -1,26 +1,26 @@
-"""The Gini–M20 and concentration–asymmetry planes, by class."""
+"""A table's columns against each other, by class."""
+
+from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fusion.model.modalities.registry import Plane
 from fusion.report.styles import add_legend, class_styles, scatter_classes
 
-PLANES = (("m20", "gini", "M20", "Gini"), ("asymmetry", "concentration", "Asymmetry", "Concentration"))
 
-
-def plot_planes(table: pd.DataFrame, labels: pd.Series) -> Figure:
+def plot_planes(table: pd.DataFrame, labels: pd.Series, planes: Sequence[Plane]) -> Figure:
     """Plot galaxies as dots and each class's median as a large marker with bars across its quartiles.
 
-    ``table`` is the morphometry table and ``labels`` holds class names by id. Galaxies with no label are grey.
+    ``table`` and the class names in ``labels`` are indexed by id. Galaxies with no label are grey.
     """
-    table = table.set_index("id") if "id" in table else table
     names = labels.astype(object).reindex(table.index).fillna("").astype(str)
     styles = class_styles(names)
     figure = Figure(figsize=(11.5, 4.6), layout="constrained")
-    planes = figure.subplots(1, 2)
-    for axes, (x, y, x_title, y_title) in zip(planes, PLANES, strict=True):
+    for axes, plane in zip(figure.subplots(1, len(planes), squeeze=False)[0], planes, strict=True):
+        (x, x_title), (y, y_title) = plane.x, plane.y
         points = table[[x, y]].assign(name=names).dropna()
         scatter_classes(axes, points, styles, alpha=0.3)
         for name, group in points[points["name"] != ""].groupby("name"):
@@ -30,9 +30,11 @@ def plot_planes(table: pd.DataFrame, labels: pd.Series) -> Figure:
             axes.plot(x2, y2, marker, color=colour, markersize=8, markeredgecolor="black", zorder=3)
         axes.set(xlabel=x_title, ylabel=y_title, xlim=_limits(points[x]), ylim=_limits(points[y]))
         axes.set_title(f"{len(points):,} galaxies", fontsize="medium")
-    planes[0].invert_xaxis()
-    if "pixel_kind" in table and table["pixel_kind"].isin(["linear", "inverted"]).any():
-        _draw_dividers(planes[0])
+        axes.xaxis.set_inverted(plane.reverse_x)
+        for (title, line), style in zip(plane.lines.items(), cycle(("--", ":")), strict=False):
+            axes.plot(*line, f"k{style}", linewidth=0.8, label=title)
+        if plane.lines:
+            axes.legend(loc="lower right", fontsize="small", frameon=False)
     add_legend(figure, styles, "Median and quartiles")
     return figure
 
@@ -44,10 +46,3 @@ def _limits(values: pd.Series) -> tuple[float, float]:
     low, high = values.quantile(0.002, "lower"), values.quantile(0.998, "higher")
     margin = 0.06 * (high - low) or 0.1
     return low - margin, high + margin
-
-
-def _draw_dividers(axes: Axes) -> None:
-    """Draw where the merger and bulge statistics are zero, which holds for linear flux only."""
-    axes.plot([-4, 0], [0.89, 0.33], "k--", linewidth=0.8, label="mergers above")
-    axes.plot([-4, -1.68], [0.24, 0.565], "k:", linewidth=0.8, label="bulges above")
-    axes.legend(loc="lower right", fontsize="small", frameon=False)

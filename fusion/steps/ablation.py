@@ -23,6 +23,7 @@ from fusion.features.backbones.backbone import find_backbone
 from fusion.features.embedding import Embedder
 from fusion.model.classifier import fit_net
 from fusion.model.job import Job
+from fusion.model.modalities.registry import IMAGE, BranchSettings, modalities
 from fusion.model.net import FusionNet
 from fusion.model.parallel import run_each
 from fusion.model.rows import Picked, Rows, withheld
@@ -30,7 +31,8 @@ from fusion.model.sampling import mean_probabilities
 from fusion.report.ablation import write_ablation_section
 from fusion.steps.results import Ablation
 
-PROBE, MASKS, WITHHELD, COLOUR_BLIND = "linear probe", "masks only", "all, colours withheld", "colour-blind"
+PROBE, MASKS, WITHHELD, COLOUR_BLIND = "linear probe", "masks only", "all, {} withheld", "colour-blind"
+MASK_BRANCH = BranchSettings((64, 32))
 # Where u−r divides the red sequence from the blue cloud at low redshift.
 RED_ABOVE = 2.22
 CLASS_WORDS = {"red_spirals": r"spiral", "blue_ellipticals": r"ellipt|smooth|round|in.between|cigar"}
@@ -78,11 +80,11 @@ def ablate(
     """
     require_range("seeds", seeds, 1, 100)
     with open_workdir(workdir, create=False) as folder:
-        job = Job.for_training(folder, None)
+        job = Job.for_training(folder)
         cv = 5 if cv is None and split is None and job.seen.empty else cv
         plans = [plan(job, split, None, cv, seed, allow_leakage, "ablate") for seed in range(seeds)]
-        ids, classes, scored = plans[0].galaxies.index, plans[0].classes, plans[0].galaxies["fold"].to_numpy() >= 0
-        rows = job.rows(ids, classes, most_looks=0)
+        ids, target, scored = plans[0].galaxies.index, plans[0].target, plans[0].galaxies["fold"].to_numpy() >= 0
+        rows, classes = job.rows(ids, target, most_looks=0), target.names
         families = _families(classes, {"red_spirals": spirals, "blue_ellipticals": ellipticals})
         variants = _variants(rows, _greyscale(job, ids) if colour_blind else None)
         runs = [
@@ -91,22 +93,19 @@ def ablate(
             for fold in range(cv or 1)
         ]
         val = None if cv else (plans[0].galaxies["part"] == "val").to_numpy()
-        calls = [(variants, out, val, ids.isin(job.seen.index), len(classes), seed) for seed, out in runs]
+        optional = [name for name in job.tables if modalities()[name].optional]
+        calls = [(variants, out, val, ids.isin(job.seen.index), seed, optional) for seed, out in runs]
         outcomes: dict[str, np.ndarray] = {}
         for (seed, out), found in zip(runs, run_each("Ablating", score_fold, calls, len(rows)), strict=True):
             for name, values in found.items():
                 outcomes.setdefault(name, np.zeros((seeds, len(ids)), OUTCOME))[seed, out] = values
 
-        u_r = (
-            job.tables["colours"]["u_r"].reindex(ids).to_numpy()
-            if "colours" in job.tables
-            else np.full(len(ids), np.nan)
-        )
+        u_r = job.tables.get("colours", pd.DataFrame(columns=["u_r"]))["u_r"].reindex(ids).to_numpy(float)
         coloured = {"red_spirals": u_r > RED_ABOVE, "blue_ellipticals": u_r < RED_ABOVE}
-        groups = {name: (coloured[name] & np.isin(rows.codes, family))[scored] for name, family in families.items()}
+        groups = {name: (coloured[name] & np.isin(rows.truth, family))[scored] for name, family in families.items()}
         groups = {name: members for name, members in groups.items() if members.any()}
         outcomes = {name: values[:, scored] for name, values in outcomes.items()}
-        result = _compare(outcomes, rows.codes[scored], classes, groups, families)
+        result = _compare(outcomes, rows.truth[scored], classes, groups, families)
         held_out = f"{cv}-fold cross-validation" if cv else "the test set"
         result |= {
             "design": f"{scored.sum():,} galaxies, over {seeds} seeds of {held_out}, with classes weighted equally.",
@@ -136,7 +135,7 @@ def _families(classes: Sequence[str], named: Mapping[str, Iterable[str] | None])
 
 
 def _greyscale(job: Job, ids: pd.Index) -> Picked | None:
-    about, source = job.about["image"], job.sample.source
+    about, source = job.about[IMAGE], job.sample.source
     if about["recipe"] is None:
         return None
     embedder = Embedder.as_recorded(
@@ -152,34 +151,42 @@ def _variants(rows: Rows, grey: Picked | None) -> dict[str, Rows]:
     names = list(rows.stored)
     subsets = [subset for size in range(1, len(names) + 1) for subset in combinations(names, size)]
     variants = {" + ".join(subset): rows.only(subset) for subset in subsets}
-    if tables := [np.isfinite(np.asarray(rows.stored[name])) for name in names if name != "image"]:
-        variants = {MASKS: replace(rows, stored={"morphometry": np.hstack(tables).astype(np.float32)}), **variants}
+    if tables := [np.isfinite(np.asarray(rows.stored[name])) for name in names if name != IMAGE]:
+        masks = replace(rows, stored={"masks": np.hstack(tables).astype(np.float32)}, branches={"masks": MASK_BRANCH})
+        variants = {MASKS: masks, **variants}
     if grey is not None:
-        variants[COLOUR_BLIND] = replace(rows, stored={**rows.stored, "image": grey}).only(
-            n for n in names if n != "colours"
-        )
+        colour_free = {name: rows.stored[name] for name in names if name != IMAGE and modalities()[name].colour_free}
+        variants[COLOUR_BLIND] = replace(rows, stored={IMAGE: grey, **colour_free})
     return variants
 
 
 def _outcomes(net: FusionNet, rows: Rows) -> np.ndarray:
     probabilities, outcomes = mean_probabilities(net, rows.stored), np.empty(len(rows), OUTCOME)
     outcomes["predicted"] = probabilities.argmax(axis=1)
-    outcomes["nll"] = -np.log(probabilities[np.arange(len(rows)), rows.codes].clip(1e-12))
+    outcomes["nll"] = -np.log(probabilities[np.arange(len(rows)), rows.truth].clip(1e-12))
     return outcomes
 
 
 def score_fold(
-    variants: Mapping[str, Rows], out: BoolArray, val: BoolArray | None, seen: BoolArray, classes: int, seed: int
+    variants: Mapping[str, Rows],
+    out: BoolArray,
+    val: BoolArray | None,
+    seen: BoolArray,
+    seed: int,
+    optional: Iterable[str] = (),
 ) -> dict[str, np.ndarray]:
-    """Return each variant's `OUTCOME` for the rows held ``out``, from the net that `train` would fit to the rest."""
+    """Return each variant's `OUTCOME` for the rows held ``out``, from the net that `train` would fit to the rest.
+
+    The fullest net is also scored with each ``optional`` modality withheld.
+    """
     outcomes, full = {}, max(variants, key=lambda name: len(variants[name].stored))
     for name, rows in variants.items():
-        net, test = fit_net(rows[~out], classes, seed, None if val is None else val[~out], seen[~out]).net, rows[out]
-        if name == "image":
+        net, test = fit_net(rows[~out], seed, None if val is None else val[~out], seen[~out]).net, rows[out]
+        if name == IMAGE:
             outcomes[PROBE] = _outcomes(net.trusted(0), test)
         outcomes[name] = _outcomes(net, test)
-        if name == full and "colours" in test.stored:
-            outcomes[WITHHELD] = _outcomes(net, replace(test, stored=withheld(test.stored, "colours")))
+        for lost in optional if name == full else ():
+            outcomes[WITHHELD.format(lost)] = _outcomes(net, replace(test, stored=withheld(test.stored, lost)))
     return outcomes
 
 
@@ -221,8 +228,12 @@ def _compare(
         variants[name] = scores
     full = max(["image", *variants], key=lambda name: name.count("+"))
     pairs = [(full, other) for other in ("image", PROBE) if other != full]
-    if WITHHELD in variants:
-        pairs.append((WITHHELD, full.removesuffix(" + colours")))
+    names = full.split(" + ")
+    pairs += [
+        (WITHHELD.format(lost), " + ".join(name for name in names if name != lost))
+        for lost in names
+        if WITHHELD.format(lost) in variants
+    ]
     comparisons = [{"first": a, "second": b, **paired_gain(codes, correct[a] - correct[b])} for a, b in pairs]
     fused = [name for name in variants if name.startswith("image + ")]
     by_class = {name: gains_by_class(codes, correct[name] - correct["image"], classes) for name in fused}

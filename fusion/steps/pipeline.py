@@ -9,24 +9,22 @@ import fusion
 from fusion.audit.findings import Audit
 from fusion.data.compute.cluster import Scheduler
 from fusion.data.compute.progress import note
-from fusion.data.errors import FusionError
-from fusion.data.photometry import check_photometry, colours_are_stale, rematch_colours
+from fusion.data.photometry import check_photometry
 from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job, refuse_another
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.currency import Step, signature
 from fusion.data.storage.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
-from fusion.data.storage.receipts import State, file_digest, files_in, hashes, state
-from fusion.data.storage.stores import read_parquet_metadata
+from fusion.data.storage.receipts import State, files_in, hashes, state
 from fusion.data.storage.workdir import Workdir, open_workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.model.modalities.registry import Options, modalities
 from fusion.steps import remembered
 from fusion.steps.results import Metrics
 
 DEMO_GALAXIES = 400
 # Near galaxies with true labels are told apart without fail, which would leave the report no doubt or error to show.
 DEMO_DEPTH, DEMO_MISLABELLED = 8, 0.04
-FEATURES, MORPHOMETRY, COLOURS = layout.FEATURES, layout.MORPHOMETRY_TABLE, layout.COLOURS_TABLE
 TRAINED = (layout.MODEL, layout.METRICS)
 AUDITED = (layout.AUDIT, f"{layout.FIGURES}/audit")
 CONCLUDED = (
@@ -125,12 +123,13 @@ def run(
     The scores, the verdict and the path of the report.
     """
     from fusion.data.splits.assignment import SMALLEST_CLASS, class_codes, require_class_sizes
-    from fusion.morphometry.settings import MorphometrySettings
 
     check_photometry(photometry, photometry_columns, sdss)
     with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
-        step = _Steps(folder)
-        folder.require_writable(FEATURES, MORPHOMETRY, layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)
+        step, options, tables = _Steps(folder), Options(photometry, photometry_columns, sdss), modalities().values()
+        quick, slow = ([each for each in tables if each.slow == slowly] for slowly in (False, True))
+        folder.require_writable(layout.FEATURES, *(each.store for each in slow))
+        folder.require_writable(layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)
         embedding = remembered.embedding(folder, backbone=backbone, pooling=pooling, precision=precision, views=views)
         training = remembered.training(folder, cv=cv, seed=seed)
         # Labels and photometry are checked first, so that a mistake in them does not cost an extraction.
@@ -141,23 +140,10 @@ def run(
         sizes = labels.value_counts()
         listed = ", ".join(f"{name} {sizes[name]:,}" for name in opened.classes)
         note(f"{len(opened.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
+        # A source without images is refused here, before any work.
         opened.galaxies()
-        images = opened.image_digest
-        known = opened.table_digest(*opened.table.columns)
-        if photometry is not None and not Path(photometry).is_file():
-            raise FusionError(f"{photometry}: no such file.")
-        if sdss or photometry is not None:
-            step(
-                "colours",
-                (known, sdss, photometry and file_digest(Path(photometry)), photometry_columns or None),
-                [COLOURS],
-                lambda: rematch_colours(opened, photometry, workdir, photometry_columns, sdss=sdss),
-            )
-        elif (folder / COLOURS).exists() and colours_are_stale(read_parquet_metadata(folder / COLOURS), opened):
-            raise FusionError(
-                f"{opened.path} has changed since {folder / COLOURS} was made. Give --photometry TABLE or --sdss "
-                "again, or delete that file to go without colours."
-            )
+        for modality in quick:
+            modality.update(step, folder, opened, options)
         if embedding:
             weights = open_backbone(embedding.backbone)
             method = replace(
@@ -165,21 +151,14 @@ def run(
             )
             step(
                 "extract-features",
-                (images, asdict(method)),
-                [FEATURES],
+                (opened.image_digest, asdict(method)),
+                [layout.FEATURES],
                 lambda: fusion.extract_features(opened, workdir, **asdict(embedding)),
             )
-        stored = (
-            read_parquet_metadata(folder / MORPHOMETRY)["settings_asked"] if (folder / MORPHOMETRY).exists() else {}
-        )
-        settings = MorphometrySettings(**stored)
-        step(
-            "morphometry",
-            (images, opened.table_digest("ra", "dec", "pxscale"), opened.companion_digest()),
-            [MORPHOMETRY],
-            lambda: fusion.measure_morphometry(opened, workdir, settings=settings),
-        )
-        joined = images, known, signature(folder.path, [FEATURES, MORPHOMETRY, COLOURS])
+        for modality in slow:
+            modality.update(step, folder, opened, options)
+        stores = signature(folder.path, [layout.FEATURES, *(each.store for each in tables)])
+        joined = opened.image_digest, opened.table_digest(*opened.table.columns), stores
         outputs = [layout.SPLIT, *TRAINED]
         step("train", (joined, asdict(training)), outputs, lambda: fusion.train(workdir, **asdict(training)))
         trained = joined, signature(folder.path, outputs)

@@ -1,9 +1,6 @@
 """Classify new galaxies with a saved model."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,15 +11,7 @@ from fusion.data.copies.matching import load_roster
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_range
 from fusion.data.fingerprint import digest
-from fusion.data.photometry import (
-    COLOURS,
-    MATCH_RADIUS_ARCSEC,
-    Photometry,
-    check_photometry,
-    match_colours,
-    read_photometry,
-)
-from fusion.data.sdss import query_sdss
+from fusion.data.photometry import Photometry, check_photometry
 from fusion.data.sources.binding import Columns, require_free
 from fusion.data.sources.joining import open_described
 from fusion.data.sources.source import InMemory, Source
@@ -33,26 +22,16 @@ from fusion.features.backbones.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
 from fusion.model.calibration import COVERAGE_RANGE
+from fusion.model.classes import Classes, Frequencies
 from fusion.model.classifier import Classifier
 from fusion.model.inputs import table_inputs
 from fusion.model.looks import looks
+from fusion.model.modalities.registry import IMAGE, Options, modalities
 from fusion.model.rows import Picked, blocks
 from fusion.model.sampling import PASSES, PASSES_RANGE
-from fusion.model.saved import SavedModel
-from fusion.morphometry.batch import measure_galaxies
-from fusion.morphometry.result import STATISTICS
-from fusion.morphometry.settings import MorphometrySettings
-from fusion.uncertainty.measures import Assessor, Frequencies, class_frequencies, leakage_marks
+from fusion.model.saved import SavedModel, leakage_marks
+from fusion.model.target import Coverage
 
-CONVENTIONS = ("magnitude_type", "extinction", "k_correction", "cosmology")
-MORPHOMETRY_COLUMNS = [
-    *STATISTICS,
-    "rpetro_circ",
-    "r50",
-    "ellipticity",
-    *(f"{name}_flag" for name in STATISTICS),
-    "cautions",
-]
 # Galaxies × passes whose probabilities are held at once.
 SAMPLED_AT_ONCE = 500_000
 BATCH_WARNING = (
@@ -127,29 +106,27 @@ def predict(
     check_photometry(photometry, photometry_columns, sdss)
     folder = Workdir(Path(workdir))
     saved, classifier, provenance = _read_model(folder / layout.MODEL if model is None else Path(model))
-    about, classes = saved.record["inputs"], saved.classes
+    about, options = saved.record["inputs"], Options(photometry, photometry_columns, sdss)
     opened = open_described(folder, source, catalogue, columns)
     if out is not None:
         out = require_free(folder, out, opened.path, photometry, catalogue)
-    shares, cache = class_frequencies(frequencies, classes), folder.cache_if_made
+    shares, cache = Classes(saved.classes).shares(frequencies), folder.cache_if_made
 
     ids = opened.table.index
-    if sdss or photometry is not None:
-        photometry = read_photometry(
-            query_sdss(opened, cache) if photometry is None else photometry, photometry_columns
-        )
-    tables = {"colours": _colours(opened, photometry, about.get("colours"))}
     with on_cluster(scheduler):
-        tables["morphometry"] = _morphometry(opened, about.get("morphometry"), cache)
+        tables = {
+            each.name: each.for_new(opened, options, about.get(each.name), cache)
+            for each in sorted(modalities().values(), key=lambda each: each.slow)
+        }
         roster = load_roster(opened, cache)
     # Before the embeddings are loaded, as the search for copies needs as much memory as they do.
     in_training = ids.isin(provenance.recognise(roster, opened.path, cache).index)
     failures, framing = roster["failure"].copy(), pd.Series("", ids, dtype=str)
     values = {name: table_inputs(tables[name], saved.columns[name], ids) for name in tables if name in about}
     inputs = {name: Picked.of(each) for name, each in values.items()}
-    if "image" in about:
+    if IMAGE in about:
         with on_cluster(scheduler):
-            inputs["image"], lost, cautions = _embeddings(opened, saved, features, backbone, cache)
+            inputs[IMAGE], lost, cautions = _embeddings(opened, saved, features, backbone, cache)
         failures.update(pd.Series(lost, dtype=str))
         framing.update(pd.Series(cautions, dtype=str))
     else:
@@ -162,13 +139,14 @@ def predict(
     def picked(rows: IntArray) -> dict[str, Picked]:
         return {name: each[rows] for name, each in inputs.items()}
 
-    assess = Assessor(classes, passes, seed, coverage, by_class, shares)
-    each_block = (good[rows] for rows in blocks(len(good), SAMPLED_AT_ONCE // passes))
-    found = pd.concat([assess(classifier, picked(rows), looks(roster.iloc[rows]))[0] for rows in each_block])
+    def assessed(rows: IntArray) -> pd.DataFrame:
+        wanted = Coverage(coverage, by_class, shares)
+        return classifier.assess(picked(rows), looks(roster.iloc[rows]), wanted, passes, seed)[0]
+
+    found = pd.concat([assessed(good[rows]) for rows in blocks(len(good), SAMPLED_AT_ONCE // passes)])
     found.index, distinct = ids[good], _distinct(roster.iloc[good])
     how = classifier.unlike_batch(picked(good[distinct]), found["unlike_training"][distinct].sum())
-    unlike_training, found = found.pop("unlike_training").reindex(ids, fill_value=False), found.reindex(ids)
-    found["prediction_set"] = [names if isinstance(names, list) else [] for names in found["prediction_set"]]
+    unlike_training = found.pop("unlike_training").reindex(ids, fill_value=False)
     marks = leakage_marks(saved.record, provenance.doubt_about(roster, opened.path))
     flags = {
         "in_training": in_training,
@@ -178,14 +156,10 @@ def predict(
         "leakage": marks["leakage"],
         "failure": failures,
     }
-    parts = [
-        opened.table[["ra", "dec"]],
-        found.fillna({"predicted": "", "unlike_reason": ""}),
-        tables["morphometry"],
-        tables["colours"],
-    ]
+    answers = classifier.target.with_gaps(found, ids).fillna({"unlike_reason": ""})
+    pieces = [opened.table[["ra", "dec"]], answers, *(tables[name] for name in modalities())]
     given = {"label": opened.table["label"], "file": opened.file_names()}
-    table = pd.concat(parts, axis=1).assign(**flags, **given).rename_axis("id").reset_index()
+    table = pd.concat(pieces, axis=1).assign(**flags, **given).rename_axis("id").reset_index()
     table.attrs = {
         "batch_warning": how and BATCH_WARNING.format(how),
         **{name: saved.record[name] for name in ("classes", "modalities")},
@@ -210,45 +184,13 @@ def _read_model(folder: Path) -> tuple[SavedModel, Classifier, Provenance]:
     while True:
         saved = SavedModel.open(folder)
         try:
-            read = saved, Classifier.read(saved.weights(), saved.record["widths"]), saved.provenance()
+            read = saved, Classifier.of(saved), saved.provenance()
         except FusionError:
             if saved.is_current():
                 raise
         else:
             if saved.is_current():
                 return read
-
-
-def _colours(source: Source, photometry: pd.DataFrame | None, trained: Mapping[str, Any] | None) -> pd.DataFrame:
-    if photometry is None:
-        return pd.DataFrame(np.nan, source.table.index, list(COLOURS))
-    theirs = trained["conventions"] if trained else {}
-    colours = match_colours(source, photometry, radius_arcsec=theirs.get("match_radius_arcsec") or MATCH_RADIUS_ARCSEC)
-    where = photometry.attrs.get("path", "the photometry")
-    for name in CONVENTIONS:
-        if trained and colours.conventions[name] != theirs[name]:
-            raise FusionError(
-                f"{where}: its {name.replace('_', ' ')} "
-                f"is {colours.conventions[name]!r}, but the model was trained on {theirs[name]!r}. "
-                "Give photometry of that kind, or leave --photometry out."
-            )
-    return colours.table.set_index("id")[list(COLOURS)]
-
-
-def _morphometry(source: Source, trained: Mapping[str, Any] | None, cache: Path | None) -> pd.DataFrame:
-    if not (trained or source.cutouts):
-        return pd.DataFrame(np.nan, source.table.index, list(STATISTICS)).assign(pixel_kind="")
-    settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
-    measured = measure_galaxies(source.galaxies(), settings, cache)
-    if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
-        raise FusionError(
-            f"{source.path}: its pixels are {measured.pixel_kind}, but the model's morphometry was measured on "
-            f"{trained['pixel_kind']} pixels, and the two cannot be compared. Give images of that kind, or train "
-            "with --modalities image,colours."
-        )
-    table = measured.table.set_index("id")
-    shown = MORPHOMETRY_COLUMNS + [f"{name}_arcsec" for name in MORPHOMETRY_COLUMNS if f"{name}_arcsec" in table]
-    return table[shown].assign(pixel_kind=np.where(table["failure"] == "", measured.pixel_kind, ""))
 
 
 def _embeddings(
@@ -258,7 +200,7 @@ def _embeddings(
 
     The row of a galaxy that failed must not be read.
     """
-    about, width = saved.record["inputs"]["image"], saved.record["widths"]["image"]
+    about, width = saved.record["inputs"][IMAGE], saved.record["widths"][IMAGE]
     if (about["recipe"] is None) != (file is not None):
         raise FusionError(
             f"{saved.folder} was trained on imported features, so give the same kind with --features FILE.npy."

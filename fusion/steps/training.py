@@ -11,9 +11,8 @@ import pandas as pd
 
 from fusion.audit.protocol import Protocol, plan
 from fusion.audit.shortcuts import found_shortcuts, try_shortcuts
-from fusion.data.arrays import BoolArray, IntArray
+from fusion.data.arrays import BoolArray
 from fusion.data.copies.provenance import ROLES
-from fusion.data.splits.scores import balanced_accuracy, bootstrap, classification_scores
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path, together
 from fusion.data.storage.currency import Step
@@ -23,6 +22,7 @@ from fusion.data.storage.workdir import open_workdir
 from fusion.model.classifier import Fit, fit_classifier
 from fusion.model.inputs import without_ids
 from fusion.model.job import Job
+from fusion.model.modalities.registry import IMAGE
 from fusion.model.parallel import run_each
 from fusion.model.rows import Rows
 from fusion.model.sampling import sample_logits
@@ -78,8 +78,8 @@ def train(
     cv = cv or None
     with open_workdir(workdir, create=False) as folder:
         job = Job.for_training(folder, modalities)
-        if modalities is None and (job.about["image"]["recipe"] or {}).get("greyscale"):
-            job = job.without("colours")
+        if modalities is None and (job.about[IMAGE]["recipe"] or {}).get("greyscale"):
+            job = job.colour_blind()
         held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
         key = digest(job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed)
         step = Step(folder.path, "model", key, TRAINED)
@@ -102,27 +102,21 @@ def train(
         return Metrics.read(metrics)
 
 
-def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, classes: int, seed: int) -> Fit:
-    return fit_classifier(rows[~out], classes, seed, None if val is None else val[~out], seen[~out])
+def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, seed: int) -> Fit:
+    return fit_classifier(rows[~out], seed, None if val is None else val[~out], seen[~out])
 
 
 def _train(
     job: Job, held_out: Protocol, cv: int | None, seed: int, folder: Path, key: str, chosen: bool
 ) -> dict[str, Any]:
-    ids, classes, folds = held_out.galaxies.index, held_out.classes, held_out.galaxies["fold"].to_numpy()
-    rows, seen = job.rows(ids, classes, MOST_LOOKS), ids.isin(job.seen.index)
+    ids, target, folds = held_out.galaxies.index, held_out.target, held_out.galaxies["fold"].to_numpy()
+    rows, seen = job.rows(ids, target, MOST_LOOKS), ids.isin(job.seen.index)
     val = None if cv else (held_out.galaxies["part"] == "val").to_numpy()
     outs = [folds == fold for fold in range(folds.max() + 1)]
     final_out = np.zeros(len(ids), bool) if cv else outs[0]
-    calls = [(rows, out, val, seen, len(classes), seed) for out in ([final_out, *outs] if cv else outs)]
+    calls = [(rows, out, val, seen, seed) for out in ([final_out, *outs] if cv else outs)]
     fits = run_each("Training", _fit_without, calls, len(rows))
     final = fits[0]
-    probabilities, for_equal = np.zeros((2, len(ids), len(classes)))
-    equal = np.full(len(classes), 1 / len(classes))
-    for fit, out in zip(fits[-len(outs) :], outs, strict=True):
-        logits, calibration = sample_logits(fit.net, rows[out].stored), fit.classifier.calibration
-        probabilities[out] = calibration.probabilities(logits).mean(axis=0)
-        for_equal[out] = calibration.probabilities(logits, equal).mean(axis=0)
 
     source, provenance, used = job.sample.source, job.provenance, ids[~final_out]
     for role in ROLES:
@@ -135,15 +129,14 @@ def _train(
         "doubt": held_out.doubt,
         "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known)),
         "simulated": source.simulated,
-        "classes": classes,
+        **target.record(),
         "modalities": list(rows.stored),
         "folds": cv,
         "seed": seed,
         "calibration": {
             "method": "cross-fitted" if final.cross_fitted else "reserved share of val",
             "galaxies": int(final.calibrated.sum()),
-            "temperature": final.classifier.calibration.temperature,
-            "stray_labels": final.classifier.calibration.stray,
+            **target.about(final.classifier.calibration),
         },
     }
     record = {
@@ -161,28 +154,10 @@ def _train(
     SavedModel(folder, record).write(provenance, held_out.galaxies.assign(**uses), [fit.classifier for fit in fits])
 
     scored = folds >= 0
-    codes, predicted = rows.codes[scored], probabilities[scored].argmax(axis=1)
-    metrics = classification_scores(codes, predicted, classes)
-    metrics["balanced_accuracy_for_equal_classes"] = balanced_accuracy(codes, for_equal[scored].argmax(axis=1) == codes)
-    metrics["left_out"] = sorted(job.sample.roster.index[job.sample.roster["label"] != ""].difference(ids))
-    if seen[scored].any():
-        roles = job.seen["role"].reindex(ids[scored], fill_value="unseen").to_numpy()
-        metrics["by_exposure"] = _by_exposure(codes, predicted, roles, classes)
-    return metrics | marks
-
-
-def _by_exposure(codes: IntArray, predicted: IntArray, roles: np.ndarray, classes: tuple[str, ...]) -> dict[str, Any]:
-    """Score the galaxies that trained the backbone, selected it, or neither, and what training on one is worth."""
-    result = {
-        role: classification_scores(codes[roles == role], predicted[roles == role], classes)
-        for role in ("trained", "selected", "unseen")
-        if role in roles
-    }
-    if {"trained", "unseen"} <= result.keys():
-        correct = pd.Series(predicted == codes)
-
-        def gain(drawn: np.ndarray) -> float:
-            return correct[drawn[roles[drawn] == "trained"]].mean() - correct[drawn[roles[drawn] == "unseen"]].mean()
-
-        result["gain"] = {"accuracy": gain(np.arange(len(codes))), "accuracy_interval": bootstrap(gain, len(codes))}
-    return result
+    answers = [
+        (out[scored], fit.classifier.calibration, sample_logits(fit.net, rows[out].stored))
+        for fit, out in zip(fits[-len(outs) :], outs, strict=True)
+    ]
+    exposure = job.seen["role"].reindex(ids[scored], fill_value="unseen").to_numpy()
+    left_out = sorted(job.sample.roster.index[job.sample.roster["label"] != ""].difference(ids))
+    return target.metrics(answers, rows.truth[scored], exposure) | {"left_out": left_out} | marks

@@ -15,18 +15,18 @@ from fusion.data.storage.migration import FORMAT_VERSION
 from fusion.data.storage.stores import read_json, write_json, write_parquet
 from fusion.data.storage.workdir import open_workdir
 from fusion.data.tables.writing import write_table
+from fusion.model.classes import Classes
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
+from fusion.model.modalities.registry import modalities
 from fusion.model.rows import Rows
 from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
+from fusion.model.target import Coverage
 from fusion.report.results import write_result_sections
 from fusion.steps.results import UncertaintySummary
 from fusion.uncertainty.labelling import label_next, likely_label_errors
-from fusion.uncertainty.measures import Assessor
 from fusion.uncertainty.quality import Outcomes
-
-COVARIATES = {"magnitude": ("colours", "mag_r"), "size": ("morphometry", "rpetro_circ")}
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,15 @@ def estimate_uncertainty(
         model = SavedModel.open(folder / layout.MODEL)
         job = Job.of_model(folder, model)
         folds = model.galaxies().query("fold >= 0")["fold"]
-        rows, classes = job.rows(folds.index, model.classes), model.classes
+        rows, classes = job.rows(folds.index, Classes(model.classes)), model.classes
         sampled = np.empty((passes, len(rows), len(classes)), np.float32)
         sets, found = np.empty(sampled.shape[1:], bool), []
-        assess = Assessor(classes, passes, seed, coverage, by_class)
         assert rows.looks is not None
         for fold, members in folds.groupby(folds).indices.items():
-            classifier = Classifier.read(model.weights(fold), model.record["widths"])
-            some, sampled[:, members], sets[members] = assess(classifier, rows[members].stored, rows.looks[members])
+            some, arrays = Classifier.of(model, fold).assess(
+                rows[members].stored, rows.looks[members], Coverage(coverage, by_class), passes, seed
+            )
+            sampled[:, members], sets[members] = arrays["passes"], arrays["sets"]
             found.append(some.set_axis(members))
 
         marks = {name: model.record[name] for name in ("leakage", "doubt", "simulated")}
@@ -105,9 +106,11 @@ def estimate_uncertainty(
         )
         # On a galaxy unlike its training set, the model is the likelier of the two to be wrong.
         table["likely_label_error"] = likely_label_errors(sampled.mean(axis=0), rows) & ~table["unlike_training"]
-        outcomes = Outcomes.of(sampled.mean(axis=0, dtype=float), table["entropy"].to_numpy(), sets, rows.codes)
+        outcomes = Outcomes.of(sampled.mean(axis=0, dtype=float), table["entropy"].to_numpy(), sets, rows.truth)
         covariates = {"redshift": job.sample.roster["redshift"]} | {
-            name: job.tables[source][column] for name, (source, column) in COVARIATES.items() if source in job.tables
+            title: values[column]
+            for name, values in job.tables.items()
+            for title, column in modalities()[name].covariates.items()
         }
         summary = {
             **marks,

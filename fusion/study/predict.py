@@ -20,9 +20,9 @@ from fusion.data.surveys.schemas import Schema
 from fusion.data.tables.writing import write_table
 from fusion.features.backbones.backbone import RECORD, open_backbone
 from fusion.features.embedding import Embedder
+from fusion.model.saved import leakage_marks
 from fusion.study.cells import HEAD, PASSES
 from fusion.study.dirichlet import VoteHead, vote_fractions
-from fusion.uncertainty.measures import leakage_marks
 
 
 def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:

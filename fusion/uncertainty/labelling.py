@@ -9,7 +9,7 @@ from fusion.model.job import Job
 from fusion.model.looks import looks
 from fusion.model.rows import Rows, blocks
 from fusion.model.saved import SavedModel
-from fusion.uncertainty.measures import Assessor
+from fusion.model.target import Coverage
 
 # A label is suspect if the model gives it less than this, and at most one of so many look-alikes has it.
 IMPLAUSIBLE, LOOK_ALIKES = 0.05, 10
@@ -20,7 +20,7 @@ RANKED_COLUMNS = ["id", "label", "predicted", "confidence", "entropy", "mutual_i
 
 def likely_label_errors(probabilities: FloatArray, rows: Rows) -> BoolArray:
     """Mark held-out galaxies whose label both the model and the galaxies nearest in its inputs contradict."""
-    suspect = probabilities[np.arange(len(rows)), rows.codes] < IMPLAUSIBLE
+    suspect = probabilities[np.arange(len(rows)), rows.truth] < IMPLAUSIBLE
     pool = rows.at_most(MOST_SEARCHED)
     values = pd.DataFrame(_side_by_side(pool))
     mean, spread = values.mean().to_numpy(), values.std().replace(0, np.inf).to_numpy()
@@ -34,7 +34,7 @@ def likely_label_errors(probabilities: FloatArray, rows: Rows) -> BoolArray:
         some = rows[suspects[block]]
         distances = np.where(some.groups[:, None] == pool.groups, np.inf, lengths - 2 * (scaled(some) @ others.T))
         nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        suspect[suspects[block]] = (pool.codes[nearest] == some.codes[:, None]).sum(axis=1) <= 1
+        suspect[suspects[block]] = (pool.truth[nearest] == some.truth[:, None]).sum(axis=1) <= 1
     return suspect
 
 
@@ -52,11 +52,8 @@ def label_next(job: Job, model: SavedModel, held_out: pd.DataFrame, passes: int,
     ids = roster.index[~job.sample.groups.isin(job.sample.groups[roster["label"] != ""])]
     ids = ids.intersection(job.features.ids) if job.features else ids
     if len(ids):
-        classifier, assess = (
-            Classifier.read(model.weights(), model.record["widths"]),
-            Assessor(model.classes, passes, seed),
-        )
-        candidates = assess(classifier, job.stored(ids), looks(roster.loc[ids]))[0].assign(id=ids, label="")
+        found = Classifier.of(model).assess(job.stored(ids), looks(roster.loc[ids]), Coverage(), passes, seed)[0]
+        candidates = found.assign(id=ids, label="")
     ranked = candidates.sort_values(["unlike_training", "mutual_information"], ascending=[True, False])
     ranked = ranked.loc[~ranked["id"].map(job.sample.groups).duplicated(), [*RANKED_COLUMNS, "unlike_training"]]
     ranked.insert(0, "rank", np.arange(1, len(ranked) + 1))

@@ -15,6 +15,7 @@ from fusion.data.images.galaxy import Galaxy
 from fusion.data.sources.simulate import simulate_survey
 from fusion.data.sources.source import open_source
 from fusion.data.storage.stores import read_parquet
+from fusion.model.modalities.registry import modalities
 from fusion.morphometry import STATISTICS, MorphometrySettings, measure, measure_galaxies, measure_morphometry
 from fusion.report.planes import plot_planes
 
@@ -177,7 +178,8 @@ def test_planes_take_any_class_names_and_missing_values(names):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.random((90, 5)), columns=STATISTICS).assign(id=[f"g{k}" for k in range(90)])
     table.loc[:9, "gini"] = np.nan
-    figure = plot_planes(table, pd.Series(names, index=table["id"][::-1][: len(names)], dtype=object))
+    (plot,) = modalities()["morphometry"].plots(table, {"pixel_kind": "linear"})
+    figure = plot_planes(table.set_index("id"), pd.Series(names, table["id"][::-1][: len(names)], object), plot.planes)
     figure.savefig(io.BytesIO(), format="png", dpi=40)
     assert [axes.get_title() for axes in figure.axes] == ["80 galaxies", "90 galaxies"]
     assert [text.get_text() for legend in figure.legends for text in legend.get_texts()] == sorted(names)[:40]

@@ -11,9 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.model_selection import cross_val_score
+from sklearn.utils.estimator_checks import check_estimator
 
 import fusion
 from fusion.model.calibration import Calibration
+from fusion.model.classes import Classes
 from fusion.model.classifier import Classifier, fit_classifier
 from fusion.model.fitting import fit_for, fit_until_best, tensors
 from fusion.model.net import Scaler
@@ -34,16 +36,16 @@ def blobs(count, seed=0, shares=(0.25,) * 4, signal=(0.35, 0.6, 1.0)):
     for (name, width), strength in zip({"image": 24, "morphometry": 5, "colours": 3}.items(), signal, strict=True):
         values = strength * centres.normal(size=(len(shares), width))[codes] + rng.normal(size=(count, width))
         inputs[name] = np.where(rng.random(values.shape) < 0.2 * (name != "image"), np.nan, values).astype(np.float32)
-    return Rows(inputs, codes, np.arange(count))
+    return Rows(inputs, Classes(tuple("abcdefghij"[: len(shares)])), codes, np.arange(count))
 
 
 @pytest.fixture(scope="module")
 def net():
-    return fit_for(blobs(300), 4, 4, seed=0)
+    return fit_for(blobs(300), 4, seed=0)
 
 
 def accuracy(net, rows, inputs=None):
-    return (sample_logits(net, inputs or rows.inputs).mean(axis=0).argmax(axis=1) == rows.codes).mean()
+    return (sample_logits(net, inputs or rows.inputs).mean(axis=0).argmax(axis=1) == rows.truth).mean()
 
 
 def test_scalers_use_known_values_and_make_the_rest_zero():
@@ -73,20 +75,20 @@ def test_a_table_that_almost_no_galaxy_has_does_no_harm(known):
     rows = blobs(120)
     for name in ("morphometry", "colours"):
         rows.stored[name][2 * known :] = np.nan
-    assert accuracy(fit_for(rows, 2, 4, 0), blobs(500, 1)) > 0.5
+    assert accuracy(fit_for(rows, 2, 0), blobs(500, 1)) > 0.5
 
 
 def rings(count, seed):
     """Two classes that the image barely tells apart, one of which lies round the other in a morphometric plane."""
     rows = blobs(count, seed, (0.5, 0.5), (0.15, 0, 0)).only(["image", "morphometry"])
     plane = np.random.default_rng(seed).normal(size=(count, 2))
-    plane *= (1 + 2 * rows.codes[:, None]) / np.linalg.norm(plane, axis=1, keepdims=True)
+    plane *= (1 + 2 * rows.truth[:, None]) / np.linalg.norm(plane, axis=1, keepdims=True)
     return replace(rows, stored={**rows.stored, "morphometry": plane})
 
 
 def test_the_joint_probe_draws_curved_borders_and_yields_to_the_image_probe_without_morphometry():
     train, test = rings(200, 0), rings(500, 1)
-    joint, alone = fit_for(train, 0, 2, 0), fit_for(train.only(["image"]), 0, 2, 0)
+    joint, alone = fit_for(train, 0, 0), fit_for(train.only(["image"]), 0, 0)
     assert accuracy(alone, test) < 0.8 < 0.95 < accuracy(joint, test)
     inputs = tensors(withheld(test.stored, "morphometry"))
     assert torch.allclose(joint(inputs), alone(inputs), atol=1e-5)
@@ -107,14 +109,13 @@ def test_a_selection_sends_only_its_own_rows_to_another_process():
     np.testing.assert_array_equal(pickle.loads(sent).inputs["image"], rows.inputs["image"][[107, 103]])
 
 
-def test_training_never_copies_all_the_embeddings(monkeypatch):
-    monkeypatch.setattr("fusion.model.fitting.MAX_EPOCHS", 1)
+def test_training_never_copies_all_the_embeddings():
     few, count = blobs(2000), 20 * BLOCK
     places, wide = np.arange(count) % 2000, np.tile(few.inputs["image"], 12)
-    rows = Rows({"image": Picked(wide, places)}, few.codes[places], np.arange(count))
+    rows = Rows({"image": Picked(wide, places)}, few.target, few.truth[places], np.arange(count))
     tracemalloc.start()
     try:
-        fit_classifier(rows, 4, 0)
+        fit_classifier(rows, 0, max_epochs=1)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -129,15 +130,15 @@ def test_a_partly_known_branch_uses_what_it_has(net):
 
 
 def test_the_seed_decides_the_net():
-    first, again, other = (fit_for(blobs(100), 2, 4, seed).out.weight for seed in (1, 1, 2))
+    first, again, other = (fit_for(blobs(100), 2, seed).out.weight for seed in (1, 1, 2))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
 
 
 def test_tables_help_and_withholding_them_is_no_worse_than_never_having_them():
     train, val, test = blobs(600), blobs(150, 1), blobs(4000, 2)
-    full, epochs = fit_until_best(train, val, 4, 0)
-    never, _ = fit_until_best(*(rows.only(["image", "morphometry"]) for rows in (train, val)), 4, 0)
+    full, epochs = fit_until_best(train, val, 0)
+    never, _ = fit_until_best(*(rows.only(["image", "morphometry"]) for rows in (train, val)), 0)
     assert 0 < epochs < 100
     assert accuracy(full, test) > accuracy(never, test) + 0.02
     assert accuracy(full, test, withheld(test.inputs, "colours")) > accuracy(never, test) - 0.015
@@ -146,8 +147,8 @@ def test_tables_help_and_withholding_them_is_no_worse_than_never_having_them():
 def test_the_probes_left_out_scores_are_those_of_refitting_without_each_group():
     rows = blobs(60, shares=(0.6, 0.3, 0.1))
     values, groups = rows.inputs["image"].astype(float), np.append(np.arange(55), [0, 0, 1, 2, 3])
-    probe, weights = fit_probe(values.__getitem__, rows.codes, groups, 3), class_weights(rows.codes, 3)[rows.codes]
-    targets = np.eye(3)[rows.codes] - 1 / 3
+    probe, weights = fit_probe(values.__getitem__, rows.truth, groups, 3), class_weights(rows.truth, 3)[rows.truth]
+    targets = np.eye(3)[rows.truth] - 1 / 3
 
     def ridge(penalty, kept):
         return Ridge(24 * penalty).fit(values[kept], targets[kept], weights[kept])
@@ -165,14 +166,13 @@ def test_the_probes_left_out_scores_are_those_of_refitting_without_each_group():
         np.testing.assert_allclose(probe.left_out[groups == group], expected, atol=1e-6)
 
 
-@given(st.integers(1, 90), st.integers(0, 5))
-def test_the_probe_does_not_depend_on_the_size_of_its_blocks(block, seed):
-    rows = blobs(90, seed)
-    values, groups = rows.inputs["image"].astype(float), np.random.default_rng(seed).integers(60, size=90)
-    whole = fit_probe(values.__getitem__, rows.codes, groups, 4)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fusion.model.probe.BLOCK", block)
-        pieces = fit_probe(values.__getitem__, rows.codes, groups, 4)
+def test_the_probe_does_not_depend_on_which_rows_share_a_block():
+    rows, rng = blobs(2 * BLOCK + 100), np.random.default_rng(0)
+    values, groups = rows.inputs["image"].astype(float), np.append(np.arange(2 * BLOCK), rng.integers(BLOCK, size=100))
+    # Blocks are filled in order of group.
+    whole, pieces = (
+        fit_probe(values.__getitem__, rows.truth, each, 4) for each in (groups, rng.permutation(2 * BLOCK)[groups])
+    )
     np.testing.assert_allclose(pieces.weight, whole.weight, atol=1e-8)
     np.testing.assert_allclose(pieces.left_out, whole.left_out, atol=1e-8)
 
@@ -238,22 +238,31 @@ def test_too_few_calibration_galaxies_give_every_class():
 
 
 def test_class_weights_do_not_distort_probabilities_and_frequencies_can_be_corrected(tmp_path):
-    fit_classifier(blobs(3000, shares=IMBALANCED), 10, 0).classifier.write(tmp_path / "weights")
-    classifier = Classifier.read(tmp_path / "weights", {"image": 24, "morphometry": 5, "colours": 3})
+    train = blobs(3000, shares=IMBALANCED)
+    fit_classifier(train, 0).classifier.write(tmp_path / "weights")
+    classifier = Classifier.read(tmp_path / "weights", {"image": 24, "morphometry": 5, "colours": 3}, train.target)
     other_survey = IMBALANCED[::-1] ** 2 / (IMBALANCED**2).sum()
     for shares, correction in ((IMBALANCED, None), (other_survey, other_survey)):
         rows = blobs(8000, 1, shares)
-        probabilities = classifier.sample(rows.inputs, frequencies=correction).mean(axis=0)
+        logits = sample_logits(classifier.net, rows.inputs)
+        probabilities = classifier.calibration.probabilities(logits, correction).mean(axis=0)
         sets = classifier.calibration.sets(probabilities, 0.9, frequencies=correction)
-        assert calibration_error(probabilities.max(axis=1), probabilities.argmax(axis=1) == rows.codes) < 0.03
+        assert calibration_error(probabilities.max(axis=1), probabilities.argmax(axis=1) == rows.truth) < 0.03
         np.testing.assert_allclose(probabilities.mean(axis=0), shares, atol=0.012, rtol=0.1)
-        assert sets[np.arange(8000), rows.codes].mean() == pytest.approx(0.9, abs=0.025)
-    assert np.abs(classifier.sample(rows.inputs).mean(axis=(0, 1)) - other_survey).max() > 0.03
+        assert sets[np.arange(8000), rows.truth].mean() == pytest.approx(0.9, abs=0.025)
+    assert np.abs(classifier.calibration.probabilities(logits).mean(axis=(0, 1)) - other_survey).max() > 0.03
+
+
+def test_the_estimator_passes_scikit_learns_checks():
+    results = check_estimator(fusion.FusionClassifier(max_epochs=1), on_skip=None)
+    # That check runs only if SCIPY_ARRAY_API was set before SciPy was imported. The estimator takes NumPy arrays alone.
+    assert {each["check_name"] for each in results if each["status"] != "passed"} <= {"check_array_api_input"}
+    assert len(results) > 50
 
 
 def test_the_estimator_works_in_cross_val_score():
     rows = blobs(300)
-    matrix, labels = np.hstack(list(rows.inputs.values())), np.array(list("abcd"))[rows.codes]
+    matrix, labels = np.hstack(list(rows.inputs.values())), np.array(list("abcd"))[rows.truth]
     estimator = fusion.FusionClassifier(morphometry=range(24, 29), colours=[-3, -2, -1])
     assert cross_val_score(estimator, matrix, labels, cv=2, error_score="raise").min() > 0.7
     assert estimator.fit(matrix, labels).columns_["colours"] == [29, 30, 31]

@@ -15,6 +15,7 @@ import fusion
 from fusion.data.sources.simulate import CLASSES, simulate_galaxy, simulate_survey
 from fusion.data.storage.cache import open_cache
 from fusion.model.saved import SavedModel
+from fusion.steps.prediction import SAMPLED_AT_ONCE
 
 PROBABILITIES = [f"p_{name}" for name in CLASSES]
 
@@ -153,7 +154,7 @@ def test_a_read_only_work_folder_predicts_and_its_cache_is_read(job, fresh, tmp_
         cache.put([("known", b"value")])
     script = f"""
 import fusion, numpy, os, pathlib
-from fusion.data.cache import open_cache
+from fusion.data.storage.cache import open_cache
 assert not os.access({str(job)!r}, os.W_OK)
 with open_cache(pathlib.Path({str(job / "cache.sqlite")!r})) as cache:
     assert cache.get("known") == b"value"
@@ -170,19 +171,21 @@ fusion.predict(numpy.random.default_rng(0).integers(256, size=(64, 64, 3), dtype
     np.testing.assert_allclose(pd.read_parquet(tmp_path / "out.parquet")[PROBABILITIES], expected[PROBABILITIES])
 
 
-def test_blocks_of_galaxies_give_what_one_block_gives(job, fresh, monkeypatch):
-    whole = fusion.predict(fresh[0], job)
-    monkeypatch.setattr("fusion.steps.prediction.SAMPLED_AT_ONCE", 7 * 30)
-    pd.testing.assert_frame_equal(fusion.predict(fresh[0], job), whole, atol=1e-5)
+def test_a_galaxy_gets_the_same_answer_in_any_block(job, fresh):
+    images = [np.asarray(Image.open(path)) for path in sorted((fresh[0].parent / "images").iterdir())[:3]]
+    repeats = SAMPLED_AT_ONCE // 1000 // 3 + 1
+    table = fusion.predict(images * repeats, job, passes=1000)[[*PROBABILITIES, "novelty"]]
+    np.testing.assert_allclose(table, np.tile(table[:3], (repeats, 1)), atol=1e-4)
 
 
 def test_a_model_replaced_while_it_is_read_is_not_mixed_with_the_new_one(job, fresh, monkeypatch):
+    # Nothing public happens between the reading of a model's record and of its weights.
     weights = SavedModel.weights
 
-    def after_training(saved):
+    def after_training(*arguments):
         monkeypatch.undo()
         fusion.train(job, modalities=["image"])
-        return weights(saved)
+        return weights(*arguments)
 
     monkeypatch.setattr(SavedModel, "weights", after_training)
     pd.testing.assert_frame_equal(fusion.predict(fresh[0], job), fusion.predict(fresh[0], job))

@@ -9,13 +9,13 @@ from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 import fusion
 from fusion.data.storage.stores import read_json
-from fusion.uncertainty.measures import describe, entropies
+from fusion.model.classes import entropies, tabulate
 from fusion.uncertainty.quality import Outcomes, calibration_error, error_auroc, risk_curve
 
 
 def test_entropy_splits_into_noise_and_disagreement():
     passes = np.array([[[0.5, 0.5], [1, 0], [0, 1]], [[0.5, 0.5], [0, 1], [0, 1]]])
-    table = describe(passes, np.array([[1, 1], [1, 1], [0, 1]], bool), ["a", "b"])
+    table = tabulate(passes, np.array([[1, 1], [1, 1], [0, 1]], bool), ["a", "b"])
     np.testing.assert_allclose(table["entropy"], [np.log(2), np.log(2), 0])
     np.testing.assert_allclose(table["mutual_information"], [0, np.log(2), 0], atol=1e-12)
     assert table["prediction_set"].tolist() == [["a", "b"], ["a", "b"], ["b"]]

@@ -1,0 +1,78 @@
+"""Concentration, asymmetry, smoothness, Gini, M20 and ellipticity, measured on the pixels."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fusion.data.errors import FusionError
+from fusion.data.sources.source import Source
+from fusion.data.storage import layout
+from fusion.data.storage.stores import read_parquet_metadata
+from fusion.data.storage.workdir import Workdir
+from fusion.model.modalities.registry import About, BranchSettings, Modality, Options, Plane, Plot, RunStep, register
+from fusion.morphometry.batch import measure_galaxies, measure_morphometry
+from fusion.morphometry.result import STATISTICS
+from fusion.morphometry.settings import MorphometrySettings
+
+EXPORTED = [*STATISTICS, "rpetro_circ", "r50", "ellipticity", *(f"{name}_flag" for name in STATISTICS), "cautions"]
+# Where the merger and bulge statistics are zero, which holds for linear flux only.
+DIVIDERS = {"mergers above": ([-4.0, 0.0], [0.89, 0.33]), "bulges above": ([-4, -1.68], [0.24, 0.565])}
+
+
+@register
+class Morphometry(Modality):
+    name, place = "morphometry", 10
+    # No size or depth is among them, as those belong to the survey as much as to the galaxy.
+    columns = (*STATISTICS, "ellipticity")
+    branch = BranchSettings((64, 32), joins_probe=True)
+    store, command = layout.MORPHOMETRY_TABLE, "morphometry SOURCE"
+    slow = colour_free = True
+    shown = ("pixel_kind", "settings")
+    covariates: ClassVar = {"size": "rpetro_circ"}
+
+    def update(self, step: RunStep, folder: Workdir, source: Source, options: Options) -> None:
+        stored = folder / self.store
+        settings = MorphometrySettings(**(read_parquet_metadata(stored)["settings_asked"] if stored.exists() else {}))
+        step(
+            self.name,
+            (source.image_digest, source.table_digest("ra", "dec", "pxscale"), source.companion_digest()),
+            [self.store],
+            lambda: measure_morphometry(source, folder.path, settings=settings),
+        )
+
+    def is_stale(self, about: About, source: Source) -> bool:
+        return bool(about["image_digest"] != source.image_digest)
+
+    def for_new(self, source: Source, options: Options, trained: About | None, cache: Path | None) -> pd.DataFrame:
+        if not (trained or source.cutouts):
+            return pd.DataFrame(np.nan, source.table.index, list(STATISTICS)).assign(pixel_kind="")
+        settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
+        measured = measure_galaxies(source.galaxies(), settings, cache)
+        if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
+            raise FusionError(
+                f"{source.path}: its pixels are {measured.pixel_kind}, but the model's morphometry was measured on "
+                f"{trained['pixel_kind']} pixels, and the two cannot be compared. Give images of that kind, or train "
+                "with --modalities image,colours."
+            )
+        table = measured.table.set_index("id")
+        sizes = [name for each in EXPORTED if (name := f"{each}_arcsec") in table]
+        return table[[*EXPORTED, *sizes]].assign(pixel_kind=np.where(table["failure"] == "", measured.pixel_kind, ""))
+
+    def plots(self, table: pd.DataFrame, about: About) -> Iterator[Plot]:
+        lines = DIVIDERS if about["pixel_kind"] in ("linear", "inverted") else {}
+        yield Plot(
+            "morphometry-planes",
+            f"Gini–M20 and concentration–asymmetry, measured on {about['pixel_kind']} pixels. Asymmetry has the sky's "
+            "share subtracted, so a smooth galaxy on a noisy sky can fall below 0.",
+            [
+                Plane(("m20", "M20"), ("gini", "Gini"), reverse_x=True, lines=lines),
+                Plane(("asymmetry", "Asymmetry"), ("concentration", "Concentration")),
+            ],
+        )
+
+    def failures(self, table: pd.DataFrame) -> Mapping[str, str]:
+        return dict(table.loc[table["failure"] != "", "failure"])
