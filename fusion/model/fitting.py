@@ -4,12 +4,10 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.model.modalities.registry import IMAGE, BranchSettings
@@ -74,33 +72,11 @@ def _start(train: Rows) -> tuple[FusionNet, Tensor, Tensor | None]:
     return net, alone, joint
 
 
-def _optimiser(weights: list[Tensor]) -> Callable[[Tensor, float], None]:
-    """Return a function that takes one AdamW step down a loss. The class would import torch's compiler, for 1 s."""
-    first, second = ([torch.zeros_like(weight) for weight in weights] for _ in range(2))
-    counts = [torch.zeros(()) for _ in weights]
-    settings: dict[str, Any] = {
-        "fused": True,
-        "amsgrad": False,
-        "maximize": False,
-        "beta1": 0.9,
-        "beta2": 0.999,
-        "eps": 1e-8,
-        "weight_decay": WEIGHT_DECAY,
-    }
-
-    def step(loss: Tensor, rate: float) -> None:
-        slopes = list(torch.autograd.grad(loss, weights))
-        with torch.no_grad():
-            adamw(weights, slopes, first, second, [], counts, lr=rate, **settings)
-
-    return step
-
-
 def _epochs(train: Rows) -> Iterator[FusionNet]:
     """Yield the net as its probes alone, and again after each epoch."""
     net, alone, joint = _start(train)
     loss = train.target.loss(train.truth)
-    step = _optimiser([weight for weight in net.parameters() if weight.requires_grad])
+    optimiser = torch.optim.AdamW(net.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
     count = min(len(train), EPOCH_GALAXIES)
     steps = max(min(STEPS, count // 8), math.ceil(count / MAX_BATCH))
     last = min(MAX_EPOCHS, max(MOST_SHOWN, TIMES_SHOWN * len(train)) // count)
@@ -108,12 +84,15 @@ def _epochs(train: Rows) -> Iterator[FusionNet]:
     for epoch in range(last):
         net.train()
         rate = LEARNING_RATE * math.sqrt(max(1, count / steps / 100)) * math.cos(math.pi / 2 * epoch / last)
+        optimiser.param_groups[0]["lr"] = rate
         for rows in torch.randperm(len(train))[:count].tensor_split(steps):
             scaled = net.scale(tensors(train[rows.numpy()].stored))
             batch = {name: _hide(name, train.branches[name], *values) for name, values in scaled.items()}
             # The branches learn from the probes' left-out errors, which are the ones they will make on new galaxies.
             base = alone[rows] if joint is None else net.either(batch, joint[rows], alone[rows])
-            step(loss(base + net.correction(batch), rows), rate)
+            loss(base + net.correction(batch), rows).backward()
+            optimiser.step()
+            optimiser.zero_grad()
         yield net.eval()
 
 

@@ -109,6 +109,8 @@ def test_a_selection_sends_only_its_own_rows_to_another_process():
     np.testing.assert_array_equal(pickle.loads(sent).inputs["image"], rows.inputs["image"][[107, 103]])
 
 
+# Training a first net imports more of torch, which must not be counted.
+@pytest.mark.usefixtures("net")
 def test_training_never_copies_all_the_embeddings():
     few, count = blobs(2000), 20 * BLOCK
     places, wide = np.arange(count) % 2000, np.tile(few.inputs["image"], 12)
