@@ -42,6 +42,8 @@ def _blank_part(cutout: Cutout) -> str:
         return ""
     known = np.isfinite(pixels)
     has_data = known.any(axis=(0, 1))
+    if cutout.plane and cutout.bands[0] and not has_data.any():
+        return f"plane {cutout.bands[0]}"
     # The Legacy Survey's colours need all three of their bands. The rule for other bands makes do without one.
     if has_data.any() and (empty := [plane for plane in stretch.legacy_planes(cutout.bands) if not has_data[plane]]):
         return f"plane {cutout.bands[empty[0]]}"

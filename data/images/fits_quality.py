@@ -66,8 +66,8 @@ class Mask:
         """Tell whether a mask that defines no bits hides data all over the middle of a window, where the galaxy is."""
         if self.bad[0] != EVERY_BIT or "DQ" in self.extension.name:
             return False
-        middle = (..., *(slice(max(side // 2 - CORE_PX, 0), side // 2 + CORE_PX + 1) for side in bad.shape[1:]))
-        return bool(bad[middle].all() and np.nan_to_num(pixels[middle]).any())
+        rows, columns = (slice(max(side // 2 - CORE_PX, 0), side // 2 + CORE_PX + 1) for side in bad.shape[1:])
+        return bool(bad[:, rows, columns].all() and np.nan_to_num(pixels[:, rows, columns]).any())
 
     def read(self, rows: slice, columns: slice) -> BoolArray:
         """Return where a window is bad, shaped (bands, height, width)."""

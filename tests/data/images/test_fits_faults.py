@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fusion.data.errors import GalaxyError
-from fusion.data.images.decoding import read_rgb
+from fusion.data.images.decoding import read_cutout, read_rgb
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.sources.source import open_source
 from fusion.morphometry.batch import measure_galaxies
@@ -43,3 +43,5 @@ def test_every_layout_of_a_cube_shows_the_same_galaxy(real_data):
     assert np.ptp(shown("science-sigma-mask"), axis=-1).max() == 0
     with pytest.raises(GalaxyError, match="plane z is blank"):
         shown("no-z")
+    with pytest.raises(GalaxyError, match="plane z is blank"):
+        read_cutout(Galaxy("g", real_data / "faults" / "cubes" / "no-z.fits"), band="z", companions=True)
