@@ -11,6 +11,12 @@ from fusion.cli.common import DEFAULT_WORKDIR, keywords
 from fusion.data.storage import layout
 
 LeakageOption = Annotated[bool, typer.Option("--allow-leakage", help="Score anyway, marking every output as leaking.")]
+InputsOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LIST", help="Columns of numbers in the catalogue for the net to read, as in logmass,sersic_n."
+    ),
+]
 
 
 def train(
@@ -21,8 +27,10 @@ def train(
     split: common.SplitOption = None,
     cv: common.FoldsOption = None,
     modalities: Annotated[
-        str | None, typer.Option(metavar="LIST", help="Any of image,morphometry,colours. Default: all that are there.")
+        str | None,
+        typer.Option(metavar="LIST", help="Any of image,morphometry,colours,inputs. Default: all there are."),
     ] = None,
+    inputs: InputsOption = None,
     seed: common.SeedOption = 42,
     allow_leakage: LeakageOption = False,
 ) -> None:
@@ -80,6 +88,9 @@ def ablate(
         int | None, typer.Option(metavar="K", help="Folds. Default: 5, or the test set if fine-tuned.")
     ] = None,
     split: common.SplitOption = None,
+    inputs: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Columns of the catalogue to compare. Default: the model's.")
+    ] = None,
     colour_blind: Annotated[bool, typer.Option(help="Add a greyscale model; this costs one extraction.")] = True,
     spirals: Annotated[str | None, typer.Option(metavar="LIST", help="The spiral classes. Default: by name.")] = None,
     ellipticals: Annotated[str | None, typer.Option(metavar="LIST", help="The elliptical classes.")] = None,
@@ -92,12 +103,13 @@ def ablate(
     groups = result["colour_groups"]
     typer.echo(result["design"])
     recalls = "".join(f"  {count} {group.replace('_', ' ')}".ljust(22) for group, count in groups.items())
-    typer.echo(f"  {'inputs':31}{'balanced accuracy':25}{'gain over image':27}{recalls}".rstrip())
+    wide = max(map(len, result["variants"])) + 2
+    typer.echo(f"  {'inputs':{wide}}{'balanced accuracy':25}{'gain over image':27}{recalls}".rstrip())
     for name, scores in result["variants"].items():
         recalls = "".join(f"  {scores[group]:<20.3f}" for group in groups)
         accuracy = "{} ({})".format(*stacked(scores, "balanced_accuracy"))
-        typer.echo(f"  {name:31}{accuracy:25}{words.score(scores, 'gain', '+'):27}{recalls}".rstrip())
+        typer.echo(f"  {name:{wide}}{accuracy:25}{words.score(scores, 'gain', '+'):27}{recalls}".rstrip())
     recalls = "".join(f"  {scores[f'{group}_chance']:<20.3f}" for group in groups)
-    typer.echo(f"  {'chance':31}{scores['balanced_accuracy_chance']:<52.3f}{recalls}".rstrip())
+    typer.echo(f"  {'chance':{wide}}{scores['balanced_accuracy_chance']:<52.3f}{recalls}".rstrip())
     typer.echo("\n".join(result["conclusions"]))
     words.say_marks(result)

@@ -30,7 +30,7 @@ def predict(
         typer.Option("--frequency", metavar="CLASS=N", help="Your survey's share of a class, for each; or equal."),
     ] = None,
     catalogue: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Ids, positions and redshifts for a folder of images.")
+        Path | None, typer.Option(metavar="TABLE", help="Ids, positions and other columns for a folder of images.")
     ] = None,
     passes: common.PassesOption = 30,
     coverage: common.CoverageOption = 0.9,

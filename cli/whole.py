@@ -8,6 +8,7 @@ import typer
 import fusion
 from fusion.cli import common, words
 from fusion.cli.common import DEFAULT_WORKDIR, keywords
+from fusion.cli.conclude import InputsOption
 
 if TYPE_CHECKING:
     from fusion.steps.pipeline import Run
@@ -49,6 +50,7 @@ def run(
     pooling: common.PoolingOption = None,
     precision: common.PrecisionOption = None,
     views: common.ViewsOption = None,
+    inputs: InputsOption = None,
     cv: common.FoldsOption = None,
     seed: common.SeedOption = None,
     columns: common.ColumnOption = None,

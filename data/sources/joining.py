@@ -16,6 +16,7 @@ from fusion.data.sources.binding import Columns, open_with
 from fusion.data.sources.source import ROLES, InMemory, Source, in_memory, open_source
 from fusion.data.storage.workdir import Workdir
 from fusion.data.tables import columns
+from fusion.data.tables.carrying import joined_catalogues
 from fusion.data.tables.labels import class_order
 from fusion.data.tables.reading import as_frame, read_table
 
@@ -110,4 +111,7 @@ def _joined(source: Source, given: Source, rows: IntArray) -> Source:
         size = np.fmax(other.size_arcsec, galaxy.size_arcsec)
         cutouts.append(replace(galaxy, id=name, ra=ra, dec=dec, size_arcsec=size, pxscale=scale, **companions))
     classes, simulated = class_order(table["label"], ()), source.simulated or given.simulated
-    return replace(source, table=table, classes=classes, cutouts=tuple(cutouts), simulated=simulated)
+    catalogue = joined_catalogues(source.catalogue, given.catalogue, rows).set_axis(list(table.index))
+    return replace(
+        source, table=table, classes=classes, cutouts=tuple(cutouts), simulated=simulated, catalogue=catalogue
+    )

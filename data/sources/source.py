@@ -38,7 +38,7 @@ class Source:
 
     ``table`` has a row a galaxy, indexed by id: ``label`` ("" if unlabelled), ``ra``, ``dec``, ``redshift``
     and ``pxscale`` (NaN if unknown). ``classes`` lists the labels in the order that models use, and
-    ``column_names`` the columns that the user named.
+    ``column_names`` the columns that the user named. ``catalogue`` has every column as it was read, by id.
     """
 
     path: Path
@@ -47,6 +47,7 @@ class Source:
     cutouts: tuple[Galaxy, ...]
     simulated: bool = False
     column_names: Mapping[str, str] = field(default_factory=dict)
+    catalogue: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -189,7 +190,7 @@ def source_from_table(table: pd.DataFrame, path: Path, images: Path | Listing) -
         cutouts = tuple(map(Galaxy, ids, pixels, ra, dec, *companions, *numbers, strict=True))
     flag = columns.find_column(table, ["simulated"])
     simulated = flag is not None and columns.texts(table, flag).str.lower().isin(["true", "1", "yes"]).any()
-    return Source(path, known, class_order(labels, order), cutouts, bool(simulated))
+    return Source(path, known, class_order(labels, order), cutouts, bool(simulated), catalogue=table.set_axis(ids))
 
 
 def _ids(

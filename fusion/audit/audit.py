@@ -19,7 +19,7 @@ FITTED = {
 
 def examine(case: Case, folder: Workdir) -> Audit:
     """Gather a case's findings and its verdict. On a leak, a split without it is written to the folder."""
-    tests = try_shortcuts(case.sample, case.known)
+    tests = try_shortcuts(case.sample, case.known, case.given)
     findings = sorted(_overlaps(case) + shortcut_findings(tests), key=lambda finding: finding.severity != "leak")
     result = verdict(findings, case.provenance.doubt)
     mended = overlap.write_leak_free(folder, case.sample, case.split, case.seen)[0] if result == "leak" else None

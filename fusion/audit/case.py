@@ -34,8 +34,8 @@ class Case:
     ``split`` is the fusion split, and ``sides`` names every division that duplicates must not cross. ``seen`` has the
     galaxies that shaped the backbone, whose ``provenance`` is kept with any doubt about this sample; ``fitted`` has
     the ids that scalers and calibration were fitted on.
-    ``known`` marks by id the values that are not missing. A work folder's case is its
-    ``own``, and is ``marked`` if its model was trained with leakage allowed.
+    ``known`` marks by id the values that are not missing, and ``given`` has the user's own inputs. A work folder's case
+    is its ``own``, and is ``marked`` if its model was trained with leakage allowed.
     """
 
     subject: str
@@ -49,6 +49,7 @@ class Case:
     finetune_split: pd.Series | None = None
     own: bool = False
     marked: bool = False
+    given: dict[str, pd.Series] = field(default_factory=dict)
 
 
 def workdir_case(folder: Workdir) -> Case:
@@ -72,9 +73,8 @@ def workdir_case(folder: Workdir) -> Case:
     doubt = provenance.doubt_about(sample.roster, sample.source.path, split.index[split == "test"])
     provenance = replace(provenance, doubt=doubt)
     seen, marked = sample.seen_by(provenance, folder.cache), model is not None and model.record["leakage"] == "leak"
-    return Case(
-        f"the work folder {folder.path}", sample, split, sides, seen, provenance, job.known, fitted, None, True, marked
-    )
+    subject = f"the work folder {folder.path}"
+    return Case(subject, sample, split, sides, seen, provenance, job.known, fitted, None, True, marked, job.given)
 
 
 def splits_case(

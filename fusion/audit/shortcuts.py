@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from fusion.audit.findings import Finding
+from fusion.audit.giveaways import given_away, guess_from_values
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.copies.matching import are_cut, directions
 from fusion.data.splits.sample import Sample
@@ -30,6 +31,8 @@ CLUES = {
     "sky": "sky level",
     "noise": "sky noise",
 }
+# What the name of a test of a user's own input starts with.
+INPUT = "input_"
 
 # Takes every galaxy's class, and predicts each from the others.
 Guesser = Callable[[IntArray], IntArray]
@@ -91,8 +94,13 @@ def _tested(sample: Sample) -> pd.DataFrame:
     return roster.sample(frac=1, random_state=0).groupby("label").head(MOST_GALAXIES // roster["label"].nunique())
 
 
-def try_shortcuts(sample: Sample, known: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """Test each of `CLUES` that varies as a predictor of the label. ``known`` marks by id the values not missing."""
+def try_shortcuts(
+    sample: Sample, known: pd.DataFrame, given: Mapping[str, pd.Series] | None = None
+) -> dict[str, dict[str, Any]]:
+    """Test each of `CLUES` that varies as a predictor of the label, and each ``given`` input, which is by id.
+
+    ``known`` marks by id the values that are not missing.
+    """
     roster, rng = _tested(sample), np.random.default_rng(0)
     folds = pd.Series(rng.permutation(len(roster)) % FOLDS, roster.index)
     imaged = roster[roster["height"].notna()]
@@ -108,7 +116,7 @@ def try_shortcuts(sample: Sample, known: pd.DataFrame) -> dict[str, dict[str, fl
         "sky": _binned(imaged["sky"] + SKY_BLUR * sky_blur),
         "noise": _binned(imaged["noise"] + NOISE_BLUR * noise_blur),
     }
-    tests = {}
+    tests: dict[str, dict[str, Any]] = {}
     for name, clue in clues.items():
         (codes, classes), values = pd.factorize(roster.loc[clue.index, "label"]), clue.to_numpy()
         if len(codes) < FEWEST_GALAXIES or len(classes) < 2 or (values == values[0]).all():
@@ -117,26 +125,47 @@ def try_shortcuts(sample: Sample, known: pd.DataFrame) -> dict[str, dict[str, fl
             tests[name] = permutation_test(guess_from_positions(directions(clue)), codes)
         else:
             tests[name] = permutation_test(guess_from_patterns(values, folds[clue.index].to_numpy()), codes)
+    if len(roster) >= FEWEST_GALAXIES:
+        for name, column in (given or {}).items():
+            tests[INPUT + name] = _input_test(column[roster.index], roster["label"], folds)
     return tests
 
 
-def shortcut_findings(tests: Mapping[str, Mapping[str, float]]) -> list[Finding]:
-    """Report those results of `try_shortcuts` in which the clue does predict the label."""
-    return [
-        Finding(
-            f"shortcut_{name}",
-            "warning",
-            (),
-            f"{CLUES[name]} alone predicts the label at a balanced accuracy of {test['balanced_accuracy']:.3f}, "
-            f"against {test['chance']:.3f} for shuffled labels (p = {test['p_value']:.3f})",
+def _input_test(values: pd.Series, labels: pd.Series, folds: pd.Series) -> dict[str, Any]:
+    """Try an input on all galaxies, since its gaps may follow the label, and then on those that have it."""
+    (codes, classes), known, tests = pd.factorize(labels), values.notna().to_numpy(), []
+    for rows in [np.ones_like(known), known][: 1 + (FEWEST_GALAXIES <= known.sum() < len(known))]:
+        guesses = guess_from_values(values.to_numpy()[rows], codes[rows], folds.to_numpy()[rows])
+        test = permutation_test(lambda _, fixed=guesses: fixed, codes[rows])  # type: ignore[misc]
+        tests.append(test | {"gives_away": given_away(guesses, codes[rows], classes)})
+    return max(tests, key=lambda test: bool(test["gives_away"]))
+
+
+def clue_words(name: str) -> str:
+    """Say what one of the tests of `try_shortcuts` looks at."""
+    return f"the input {name.removeprefix(INPUT)!r}" if name.startswith(INPUT) else CLUES[name]
+
+
+def _detail(name: str, test: Mapping[str, Any]) -> str:
+    """Say how a clue predicts the label, or return "" if it is no shortcut."""
+    score = f"a balanced accuracy of {test['balanced_accuracy']:.3f}, against {test['chance']:.3f} for shuffled labels"
+    if name.startswith(INPUT):
+        return test["gives_away"] and (
+            f"{clue_words(name)} alone gives away {test['gives_away']} almost without error ({score}). "
+            "If either was made from the other, leave it out of --inputs"
         )
-        for name, test in tests.items()
-        if test["p_value"] <= SIGNIFICANCE
-        and (name not in ("sky", "noise") or test["balanced_accuracy"] >= LEAST_LIFT * test["chance"])
-    ]
+    lifted = name not in ("sky", "noise") or test["balanced_accuracy"] >= LEAST_LIFT * test["chance"]
+    found = test["p_value"] <= SIGNIFICANCE and lifted
+    return f"{CLUES[name]} alone predicts the label at {score} (p = {test['p_value']:.3f})" if found else ""
 
 
-def found_shortcuts(tests: Mapping[str, Mapping[str, float]]) -> list[dict[str, Any]]:
+def shortcut_findings(tests: Mapping[str, Mapping[str, Any]]) -> list[Finding]:
+    """Report those results of `try_shortcuts` in which the clue does predict the label."""
+    details = {name: _detail(name, test) for name, test in tests.items()}
+    return [Finding(f"shortcut_{name}", "warning", (), detail) for name, detail in details.items() if detail]
+
+
+def found_shortcuts(tests: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Return the ``kind``, ``detail`` and figures of each finding, as they are stored beside a score."""
     return [
         {"kind": each.kind, "detail": each.detail, **tests[each.kind.removeprefix("shortcut_")]}

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fusion.data.arrays import FloatArray
 from fusion.data.copies.provenance import Provenance
-from fusion.data.errors import FusionError, require_choice
+from fusion.data.errors import FusionError, examples, require_choice
 from fusion.data.sources.binding import bound_source
 from fusion.data.splits.sample import Sample
 from fusion.data.storage import layout
@@ -18,6 +18,7 @@ from fusion.data.storage.workdir import Workdir
 from fusion.features.store import Features
 from fusion.model.inputs import Columns, difference, table_inputs
 from fusion.model.looks import MEASURES, looks
+from fusion.model.modalities.own_columns import INPUTS, chosen
 from fusion.model.modalities.registry import IMAGE, About, modalities, stale
 from fusion.model.rows import Inputs, Picked, Rows, Stored, drawn
 from fusion.model.saved import SavedModel
@@ -59,20 +60,30 @@ class Job:
                 raise stale(source, path, EXTRACT)
         for name, modality in known.items():
             wanted = list((columns or {}).get(name, modality.columns))
-            if name in names and (found := modality.read(folder, source)):
+            if name in names and (found := modality.read(folder, source, wanted)):
                 (tables[name], about[name]), read[name] = found, wanted
         return cls(folder, Sample.of(source, folder.cache), features, tables, about, read)
 
     @classmethod
-    def for_training(cls, folder: Workdir, names: Iterable[str] | None = None) -> Job:
-        """Read the named modalities, which must all be there, or else the image features and any tables."""
-        names, known = None if names is None else list(names), modalities()
+    def for_training(
+        cls, folder: Workdir, names: Iterable[str] | None = None, inputs: Iterable[str] | None = None
+    ) -> Job:
+        """Read the named modalities, which must all be there, or else the image features and any tables.
+
+        ``inputs`` names any columns of the source's catalogue to read too.
+        """
+        names, known, columns = None if names is None else list(names), modalities(), chosen(inputs)
         if names == []:
             raise FusionError(f"name at least one modality of {', '.join([IMAGE, *known])}.")
         for name in names or [IMAGE]:
             require_choice("a modality", name, (IMAGE, *known))
-            folder.require(*((layout.FEATURES, EXTRACT) if name == IMAGE else (known[name].store, known[name].command)))
-        return cls.load(folder, names)
+            if name == IMAGE:
+                folder.require(layout.FEATURES, EXTRACT)
+            elif known[name].store:
+                folder.require(known[name].store, known[name].command)
+            elif not columns.get(name, known[name].columns):
+                raise FusionError(f"the modality {name!r} has no columns. Name some of the catalogue's with --inputs.")
+        return cls.load(folder, names and [*names, INPUTS], columns)
 
     @classmethod
     def of_model(cls, folder: Workdir, model: SavedModel) -> Job:
@@ -86,16 +97,22 @@ class Job:
                     f"the labels, positions or images of {job.sample.source.path} are not those that {model.folder} "
                     f"was trained on. {remedy}"
                 )
-            store = folder / (layout.FEATURES if name == IMAGE else modalities()[name].store)
+            if not (store := layout.FEATURES if name == IMAGE else modalities()[name].store):
+                raise FusionError(
+                    f"the values of {examples(model.columns[name])} in {job.sample.source.path} are not those that "
+                    f"{model.folder} was trained on. Run `fusion run` again, or `fusion train` with --inputs."
+                )
             raise FusionError(
-                f"the values in {store} are not those that {model.folder} was trained on: "
+                f"the values in {folder / store} are not those that {model.folder} was trained on: "
                 f"{difference(model.record['inputs'][name], job.about.get(name))}. {remedy}"
             )
         return job
 
     def colour_blind(self) -> Job:
-        """Return this job without the tables that may tell colour."""
-        tables = {name: table for name, table in self.tables.items() if modalities()[name].colour_free}
+        """Return this job without the tables that may tell colour, but for the inputs that the user asked for."""
+        tables = {
+            name: table for name, table in self.tables.items() if modalities()[name].colour_free or name == INPUTS
+        }
         about = {name: about for name, about in self.about.items() if name in (IMAGE, *tables)}
         return replace(self, tables=tables, about=about)
 
@@ -116,6 +133,12 @@ class Job:
         if not masks:
             return pd.DataFrame(index=self.sample.roster.index)
         return pd.concat([mask.reindex(self.sample.roster.index, fill_value=False) for mask in masks], axis=1)
+
+    @property
+    def given(self) -> dict[str, pd.Series]:
+        """By name, the user's own columns that the net reads, each by id."""
+        own = [name for name in self.tables if not modalities()[name].store]
+        return {column: self.tables[name][column] for name in own for column in self.columns[name]}
 
     @cached_property
     def usable(self) -> pd.Index:

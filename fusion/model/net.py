@@ -15,6 +15,8 @@ HEAD_WIDTH = 128
 DROPOUT, PROBE_DROPOUT = 0.3, 0.1
 # Scaled values are held within this many standard deviations, so that one wild number cannot decide a class.
 SCALED_LIMIT = 6.0
+# The quantiles that a ranked column is known by. They lie closer in the tails, where a rare class may be.
+LEVELS = torch.special.ndtr(torch.linspace(-3, 3, 65))
 # How many waves stand for a table in the joint probe, and their squared length beside the embedding's.
 WAVES, WAVE_WEIGHT = 64, 0.5
 
@@ -63,6 +65,32 @@ class Scaler(nn.Module):
         return scaled.nan_to_num(0, 0, 0).clamp_(-SCALED_LIMIT, SCALED_LIMIT), known
 
 
+class RankScaler(Scaler):
+    """Makes each column normal by its quantiles in training first, so that neither skew nor a wild value matters."""
+
+    quantiles: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.register_buffer("quantiles", torch.zeros(width, len(LEVELS)))
+
+    def fit(self, values: Tensor) -> None:
+        self.quantiles = values.nanquantile(LEVELS, dim=0, interpolation="nearest").T.contiguous()
+        super().fit(self._normal(values))
+
+    def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        return super().forward(self._normal(values))
+
+    def _normal(self, values: Tensor) -> Tensor:
+        scores = torch.special.ndtri(LEVELS).numpy()
+        # From both ends, so that a value that many galaxies share gets the middle of its ranks.
+        columns = [
+            (np.interp(column, quantiles, scores) - np.interp(-column, -quantiles[::-1], scores)) / 2
+            for column, quantiles in zip(values.numpy().T, self.quantiles.numpy(), strict=True)
+        ]
+        return torch.tensor(np.transpose(columns), dtype=torch.float32).where(values.isfinite(), torch.nan)
+
+
 class BatchNorm(nn.BatchNorm1d):
     """BatchNorm over the last axis, which learns nothing from a batch of one."""
 
@@ -105,10 +133,10 @@ class DroppedLinear(nn.Linear):
 class Branch(nn.Module):
     """One modality. A table's branch also sees which values are known, and is silent where none is."""
 
-    def __init__(self, width: int, layers: tuple[int, int], tabular: bool) -> None:
+    def __init__(self, width: int, settings: BranchSettings, tabular: bool) -> None:
         super().__init__()
-        self.tabular, (hidden, outputs) = tabular, layers
-        self.scaler = Scaler(width)
+        self.tabular, (hidden, outputs) = tabular, settings.layers
+        self.scaler = RankScaler(width) if settings.ranked else Scaler(width)
         self.first = Layer(2 * width if self.tabular else width, hidden, dropout=0)
         self.second = Layer(hidden, outputs, DROPOUT)
 
@@ -158,7 +186,7 @@ class FusionNet(nn.Module):
         super().__init__()
         self.widths, self.outputs = dict(widths), outputs
         self.branches = nn.ModuleDict(
-            {name: Branch(width, branches[name].layers, tabular=name != IMAGE) for name, width in widths.items()}
+            {name: Branch(width, branches[name], tabular=name != IMAGE) for name, width in widths.items()}
         )
         self.probe = DroppedLinear(widths[IMAGE], outputs, PROBE_DROPOUT) if IMAGE in widths else None
         self.joint, self.joining = None, [name for name in widths if branches[name].joins_probe]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fusion.audit.case import Case
 from fusion.audit.findings import PAIR_KINDS, Audit, Finding
-from fusion.audit.shortcuts import CLUES
+from fusion.audit.shortcuts import INPUT, clue_words
 from fusion.data.arrays import ByteArray
 from fusion.data.errors import examples
 from fusion.data.fingerprint import thumbnail
@@ -53,8 +53,15 @@ def _items(audit: Audit, case: Case) -> Iterator[page.Item]:
             ("Finding", "Severity", "Number"), [(kind, level, n) for (level, kind), n in audit.counts().items()]
         )
     if audit.shortcuts:
-        rows = [(CLUES[name].capitalize(), *map(page.number, test.values())) for name, test in audit.shortcuts.items()]
+        rows = [
+            (clue_words(name), *(page.number(test[key]) for key in ("balanced_accuracy", "chance", "p_value")))
+            for name, test in audit.shortcuts.items()
+        ]
         yield page.table(("Label from this alone", "Balanced accuracy", "With shuffled labels", "p"), rows)
+    if any(name.startswith(INPUT) for name in audit.shortcuts):
+        yield page.text(
+            "A useful input does beat chance. It is a finding only if it tells a class almost without error."
+        )
     pairs: dict[tuple[str, ...], list[Finding]] = {}
     for finding in audit.findings:
         if finding.kind in PAIR_KINDS:

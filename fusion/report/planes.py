@@ -18,17 +18,21 @@ def plot_planes(table: pd.DataFrame, labels: pd.Series, planes: Sequence[Plane])
     """
     names = labels.astype(object).reindex(table.index).fillna("").astype(str)
     styles = class_styles(names)
+    places = names.map({name: -place for place, name in enumerate(styles)})
+    rows = places + np.random.default_rng(0).uniform(-0.3, 0.3, len(names))
     figure = Figure(figsize=(11.5, 4.6), layout="constrained")
     for axes, plane in zip(figure.subplots(1, len(planes), squeeze=False)[0], planes, strict=True):
-        (x, x_title), (y, y_title) = plane.x, plane.y
-        points = table[[x, y]].assign(name=names).dropna()
+        x, x_title = plane.x
+        points = pd.DataFrame({"x": table[x], "y": table[plane.y[0]] if plane.y else rows, "name": names}).dropna()
         scatter_classes(axes, points, styles, alpha=0.3)
         for name, group in points[points["name"] != ""].groupby("name"):
-            (x1, x2, x3), (y1, y2, y3) = (group[column].quantile([0.25, 0.5, 0.75]) for column in (x, y))
+            (x1, x2, x3), (y1, y2, y3) = (group[column].quantile([0.25, 0.5, 0.75]) for column in "xy")
             colour, marker = styles[str(name)]
             axes.plot([x1, x3, np.nan, x2, x2], [y2, y2, np.nan, y1, y3], color=colour, linewidth=1.3)
             axes.plot(x2, y2, marker, color=colour, markersize=8, markeredgecolor="black", zorder=3)
-        axes.set(xlabel=x_title, ylabel=y_title, xlim=_limits(points[x]), ylim=_limits(points[y]))
+        axes.set_xlabel(x_title, parse_math=False)
+        axes.set(xlim=_limits(points["x"]), ylim=_limits(points["y"]))
+        axes.set(**{"ylabel": plane.y[1]} if plane.y else {"ylabel": "Label, in the legend's order", "yticks": []})
         axes.set_title(f"{len(points):,} galaxies", fontsize="medium")
         axes.xaxis.set_inverted(plane.reverse_x)
         for (title, line), style in zip(plane.lines.items(), cycle(("--", ":")), strict=False):

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from fusion.audit.shortcuts import CLUES
+from fusion.audit.shortcuts import clue_words
 from fusion.data.storage import layout
 from fusion.data.storage.stores import read_json
 from fusion.model.job import Job
@@ -74,7 +74,7 @@ def _scores(
 
 
 def _shortcut_tile(found: Mapping[str, Any]) -> tuple[str, ...]:
-    clue, chance = CLUES[found["kind"].removeprefix("shortcut_")], page.number(found["chance"])
+    clue, chance = clue_words(found["kind"].removeprefix("shortcut_")), page.number(found["chance"])
     return f"Shortcut: {clue} alone", page.number(found["balanced_accuracy"]), f"balanced accuracy, chance {chance}"
 
 

@@ -29,6 +29,7 @@ from fusion.model.parallel import run_each
 from fusion.model.rows import Picked, Rows, withheld
 from fusion.model.sampling import mean_probabilities
 from fusion.report.ablation import write_ablation_section
+from fusion.steps import remembered
 from fusion.steps.results import Ablation
 
 PROBE, MASKS, WITHHELD, COLOUR_BLIND = "linear probe", "masks only", "all, {} withheld", "colour-blind"
@@ -46,6 +47,7 @@ def ablate(
     seeds: int = 3,
     cv: int | None = None,
     split: str | Path | None = None,
+    inputs: Iterable[str] | None = None,
     colour_blind: bool = True,
     spirals: Iterable[str] | None = None,
     ellipticals: Iterable[str] | None = None,
@@ -62,6 +64,8 @@ def ablate(
     cv, split
         The number of folds, or a split whose test set is used instead. By default there are 5 folds, unless the
         backbone was fine-tuned on these galaxies.
+    inputs
+        Columns of the source's catalogue to compare too. None is those that the work folder's model reads.
     colour_blind
         Add a model that has greyscale embeddings and no colours. It costs one extraction.
     spirals, ellipticals
@@ -80,7 +84,7 @@ def ablate(
     """
     require_range("seeds", seeds, 1, 100)
     with open_workdir(workdir, create=False) as folder:
-        job = Job.for_training(folder)
+        job = Job.for_training(folder, inputs=remembered.training(folder, inputs=inputs).inputs)
         cv = 5 if cv is None and split is None and job.seen.empty else cv
         plans = [plan(job, split, None, cv, seed, allow_leakage, "ablate") for seed in range(seeds)]
         ids, target, scored = plans[0].galaxies.index, plans[0].target, plans[0].galaxies["fold"].to_numpy() >= 0
@@ -112,7 +116,7 @@ def ablate(
             "inputs": job.digests,
             "leakage": plans[0].leakage,
             "doubt": plans[0].doubt,
-            "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known)),
+            "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known, job.given)),
             "simulated": job.sample.source.simulated,
         }
         with together():

@@ -1,6 +1,6 @@
 """The whole job in one call, on a user's galaxies or on simulated ones."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from fusion.data.storage.currency import Step, signature
 from fusion.data.storage.layout import DEFAULT_WORKDIR, DEMO_CATALOGUE
 from fusion.data.storage.receipts import State, files_in, hashes, state
 from fusion.data.storage.workdir import Workdir, open_workdir
+from fusion.data.tables.carrying import content_digest
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.model.modalities.registry import Options, modalities
 from fusion.steps import remembered
@@ -86,6 +87,7 @@ def run(
     pooling: str | None = None,
     precision: str | None = None,
     views: int | None = None,
+    inputs: Iterable[str] | None = None,
     cv: int | None = None,
     seed: int | None = None,
     catalogue: Catalogue = None,
@@ -109,8 +111,8 @@ def run(
         Ask SDSS SkyServer for the photometry instead, by position.
     backbone, pooling, precision, views
         As for `extract_features`.
-    cv, seed
-        As for `train`. ``cv=0`` goes back to a test set.
+    inputs, cv, seed
+        As for `train`. ``inputs=[]`` goes back to none, and ``cv=0`` to a test set.
     catalogue
         If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
@@ -126,13 +128,14 @@ def run(
 
     check_photometry(photometry, photometry_columns, sdss)
     with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
-        step, options, tables = _Steps(folder), Options(photometry, photometry_columns, sdss), modalities().values()
+        step, tables = _Steps(folder), modalities().values()
         quick, slow = ([each for each in tables if each.slow == slowly] for slowly in (False, True))
         folder.require_writable(layout.FEATURES, *(each.store for each in slow))
         folder.require_writable(layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)
         embedding = remembered.embedding(folder, backbone=backbone, pooling=pooling, precision=precision, views=views)
-        training = remembered.training(folder, cv=cv, seed=seed)
-        # Labels and photometry are checked first, so that a mistake in them does not cost an extraction.
+        training = remembered.training(folder, cv=cv, seed=seed, inputs=inputs)
+        options = Options(photometry, photometry_columns, sdss, training.inputs)
+        # Labels, photometry and inputs are checked first, so that a mistake in them does not cost an extraction.
         labels = opened.table.loc[opened.table["label"] != "", "label"]
         require_class_sizes(
             class_codes(labels, opened.classes), labels.index.to_numpy(), opened.classes, SMALLEST_CLASS, opened.path
@@ -142,8 +145,7 @@ def run(
         note(f"{len(opened.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
         # A source without images is refused here, before any work.
         opened.galaxies()
-        for modality in quick:
-            modality.update(step, folder, opened, options)
+        unstored = [modality.update(step, folder, opened, options) for modality in quick]
         if embedding:
             weights = open_backbone(embedding.backbone)
             method = replace(
@@ -155,10 +157,9 @@ def run(
                 [layout.FEATURES],
                 lambda: fusion.extract_features(opened, workdir, **asdict(embedding)),
             )
-        for modality in slow:
-            modality.update(step, folder, opened, options)
-        stores = signature(folder.path, [layout.FEATURES, *(each.store for each in tables)])
-        joined = opened.image_digest, opened.table_digest(*opened.table.columns), stores
+        unstored += [modality.update(step, folder, opened, options) for modality in slow]
+        stores = signature(folder.path, [layout.FEATURES, *(each.store for each in tables if each.store)])
+        joined = opened.image_digest, opened.table_digest(*opened.table.columns), stores, unstored
         outputs = [layout.SPLIT, *TRAINED]
         step("train", (joined, asdict(training)), outputs, lambda: fusion.train(workdir, **asdict(training)))
         trained = joined, signature(folder.path, outputs)
@@ -166,7 +167,8 @@ def run(
         outputs = [*CONCLUDED, folder.free_name(layout.LABEL_NEXT)]
         # Other commands add to the report, so it need only be whole.
         lost = state(folder / layout.REPORT) is not State.INTACT
-        step("uncertainty", trained, outputs, lambda: fusion.estimate_uncertainty(workdir), forced=lost)
+        carried = trained, content_digest(opened.catalogue)
+        step("uncertainty", carried, outputs, lambda: fusion.estimate_uncertainty(workdir), forced=lost)
         metrics, audit = Metrics.read(folder / layout.METRICS), Audit.read(folder / layout.AUDIT)
     return Run(step.results, step.skipped, metrics, audit, folder / layout.REPORT)
 

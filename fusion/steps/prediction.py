@@ -17,6 +17,7 @@ from fusion.data.sources.joining import open_described
 from fusion.data.sources.source import InMemory, Source
 from fusion.data.storage import layout
 from fusion.data.storage.workdir import Workdir
+from fusion.data.tables.carrying import carried
 from fusion.data.tables.writing import write_table
 from fusion.features.backbones.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
@@ -78,7 +79,7 @@ def predict(
     sdss
         Ask SDSS SkyServer for the photometry instead, by position.
     catalogue
-        Ids, labels, positions and redshifts. Its rows are matched to files by name or id, and to arrays by order.
+        Ids, labels, positions and other columns. Its rows are matched to files by name or id, and to arrays by order.
     features
         A ``.npy`` file of embeddings, for a model that was trained on imported ones.
     backbone
@@ -98,8 +99,9 @@ def predict(
 
     Returns
     -------
-    A row for every galaxy. If the galaxies as a whole are unlike the training set, the column ``unlike_batch`` is true
-    and ``attrs["batch_warning"]`` says how.
+    A row for every galaxy, which ends with the catalogue's own columns; ``attrs["units"]`` has their units. If the
+    galaxies as a whole are unlike the training set, the column ``unlike_batch`` is true and ``attrs["batch_warning"]``
+    says how.
     """
     require_range("coverage", coverage, *COVERAGE_RANGE)
     require_range("passes", passes, *PASSES_RANGE)
@@ -157,7 +159,11 @@ def predict(
         "failure": failures,
     }
     answers = classifier.target.with_gaps(found, ids).fillna({"unlike_reason": ""})
-    pieces = [opened.table[["ra", "dec"]], answers, *(tables[name] for name in modalities())]
+    pieces = [
+        opened.table[["ra", "dec"]],
+        answers,
+        *(tables[name] for name, each in modalities().items() if each.store),
+    ]
     given = {"label": opened.table["label"], "file": opened.file_names()}
     table = pd.concat(pieces, axis=1).assign(**flags, **given).rename_axis("id").reset_index()
     table.attrs = {
@@ -168,6 +174,7 @@ def predict(
         "coverage": coverage,
         "class_frequencies": (classifier.calibration.frequencies if shares is None else shares).tolist(),
     }
+    table = carried(table, opened.catalogue)
     if out is not None:
         write_table(table, out, table.attrs)
     return table

@@ -1,5 +1,6 @@
 """The options that a work folder's features and model were made with, which `run` keeps unless it is given others."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from fusion.data.storage import layout
 from fusion.data.storage.stores import read_json
 from fusion.data.storage.workdir import Workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, find_backbone, open_backbone
+from fusion.model.modalities.own_columns import INPUTS, chosen
 from fusion.model.saved import MODEL_RECORD
 
 
@@ -29,6 +31,7 @@ class Training:
     cv: int | None = None
     seed: int = 42
     modalities: list[str] | None = None
+    inputs: Sequence[str] = ()
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
@@ -58,6 +61,8 @@ def training(folder: Workdir, **options: Any) -> Training:
     kept, stored = Training(), folder / layout.MODEL / MODEL_RECORD
     if stored.exists():
         record = read_json(stored)
-        kept = Training(record["folds"], record["seed"], record["modalities_asked"])
+        kept = Training(record["folds"], record["seed"], record["modalities_asked"], record["columns"].get(INPUTS, ()))
     kept = replace(kept, **_given(options))
-    return replace(kept, cv=kept.cv or None)
+    inputs = chosen(kept.inputs)[INPUTS]
+    modalities = [name for name in kept.modalities or () if inputs or name != INPUTS]
+    return replace(kept, cv=kept.cv or None, modalities=modalities or None, inputs=inputs)

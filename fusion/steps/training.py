@@ -42,6 +42,7 @@ def train(
     split: str | Path | None = None,
     cv: int | None = None,
     modalities: Iterable[str] | None = None,
+    inputs: Iterable[str] | None = None,
     seed: int = 42,
     allow_leakage: bool = False,
 ) -> Metrics:
@@ -61,6 +62,8 @@ def train(
         Score every galaxy out of this many folds, and train the saved model on all of them.
     modalities
         What the net reads. None is the image and every table that is there, but no colours beside greyscale features.
+    inputs
+        Columns of numbers in the source's catalogue, which the net reads too. They may have gaps.
     seed
         The same seed gives the same model on the same machine.
     allow_leakage
@@ -77,7 +80,7 @@ def train(
     """
     cv = cv or None
     with open_workdir(workdir, create=False) as folder:
-        job = Job.for_training(folder, modalities)
+        job = Job.for_training(folder, modalities, inputs)
         if modalities is None and (job.about[IMAGE]["recipe"] or {}).get("greyscale"):
             job = job.colour_blind()
         held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
@@ -127,7 +130,7 @@ def _train(
         "key": key,
         "leakage": held_out.leakage,
         "doubt": held_out.doubt,
-        "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known)),
+        "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known, job.given)),
         "simulated": source.simulated,
         **target.record(),
         "modalities": list(rows.stored),

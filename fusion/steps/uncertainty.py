@@ -14,6 +14,7 @@ from fusion.data.storage.atomic import atomic_path, together
 from fusion.data.storage.migration import FORMAT_VERSION
 from fusion.data.storage.stores import read_json, write_json, write_parquet
 from fusion.data.storage.workdir import open_workdir
+from fusion.data.tables.carrying import carried
 from fusion.data.tables.writing import write_table
 from fusion.model.classes import Classes
 from fusion.model.classifier import Classifier
@@ -36,7 +37,7 @@ class Uncertainty:
     Attributes
     ----------
     table
-        A row for each held-out galaxy.
+        A row for each held-out galaxy, which ends with the catalogue's own columns.
     summary
         How well the probabilities and sets hold.
     passes
@@ -142,14 +143,15 @@ def estimate_uncertainty(
         )
         with atomic_path(folder / layout.UNCERTAINTY_PASSES) as partial:
             dataset.to_zarr(partial, zarr_format=2)
-        write_parquet(table, folder / layout.UNCERTAINTY_TABLE, marks | settings)
+        whole = carried(table, job.sample.source.catalogue)
+        write_parquet(whole, folder / layout.UNCERTAINTY_TABLE, marks | settings | whole.attrs)
         write_json(summary, folder / layout.UNCERTAINTY_SUMMARY)
         ranked = label_next(job, model, table, passes, seed)
         write_table(ranked, folder / summary["label_next"])
         if summary["label_next"] != layout.LABEL_NEXT:
             note(f"{folder / layout.LABEL_NEXT} is left as you have it. The new ranking is in {summary['label_next']}.")
         write_result_sections(job, model, table, ranked, summary)
-    return Uncertainty(table, UncertaintySummary(summary), dataset, ranked)
+    return Uncertainty(whole, UncertaintySummary(summary), dataset, ranked)
 
 
 def _modalities(rows: Rows) -> list[str]:

@@ -35,12 +35,15 @@ class BranchSettings:
         How often training hides all of a galaxy's values, and each single one.
     joins_probe
         Whether the linear probe reads the values too, beside the embedding.
+    ranked
+        Whether values are read by their rank among the training values, which suits any distribution.
     """
 
     layers: tuple[int, int] = (32, 16)
     hidden_whole: float = 0.2
     hidden_value: float = 0.05
     joins_probe: bool = False
+    ranked: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,14 +53,18 @@ class Options:
     photometry: Photometry | None = None
     photometry_columns: Mapping[str, str] | None = None
     sdss: bool = False
+    inputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Plane:
-    """Two columns to plot by class, each a name and a title. ``lines`` has by name the x and y of any dividers."""
+    """Two columns to plot by class, each a name and a title, or one against the classes themselves.
+
+    ``lines`` has by name the x and y of any dividers.
+    """
 
     x: tuple[str, str]
-    y: tuple[str, str]
+    y: tuple[str, str] | None = None
     reverse_x: bool = False
     lines: Mapping[str, tuple[Sequence[float], Sequence[float]]] = field(default_factory=dict)
 
@@ -81,7 +88,8 @@ class Modality(ABC):
     columns, branch
         What the net reads of the table, and how.
     store, command
-        Its file in a work folder, and the command that writes that.
+        Its file in a work folder, and the command that writes that. Without a store, its values are the user's own, in
+        the source's catalogue, and the audit checks that they do not give the label away.
     slow
         Whether it is made after the others, so that a mistake in those costs no time.
     optional
@@ -96,8 +104,7 @@ class Modality(ABC):
     place = 100
     columns: Sequence[str]
     branch = BranchSettings()
-    store: str
-    command: str
+    store = command = ""
     slow = False
     optional = False
     colour_free = False
@@ -105,8 +112,8 @@ class Modality(ABC):
     covariates: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
-    def update(self, step: RunStep, folder: Workdir, source: Source, options: Options) -> None:
-        """Bring the store up to date through ``step``, for `run`."""
+    def update(self, step: RunStep, folder: Workdir, source: Source, options: Options) -> object:
+        """Bring the store up to date through ``step``, for `run`. Without a store, return a hash of the values."""
 
     @abstractmethod
     def is_stale(self, about: About, source: Source) -> bool:
@@ -114,10 +121,10 @@ class Modality(ABC):
 
     @abstractmethod
     def for_new(self, source: Source, options: Options, trained: About | None, cache: Path | None) -> pd.DataFrame:
-        """Return by id the columns that `predict` exports, made as those that the model was ``trained`` on, if any."""
+        """Return by id the columns that `predict` reads and exports, made as the model's were if it was ``trained``."""
 
-    def read(self, folder: Workdir, source: Source) -> tuple[pd.DataFrame, About] | None:
-        """Return a work folder's table by id and its description with a ``digest``, or None if it has none."""
+    def read(self, folder: Workdir, source: Source, names: Sequence[str]) -> tuple[pd.DataFrame, About] | None:
+        """Return by id a table with the named columns, if there is one, and its description with a ``digest``."""
         if not (path := folder / self.store).exists():
             return None
         table, about = read_parquet(path)
