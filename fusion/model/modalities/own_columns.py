@@ -23,8 +23,10 @@ from fusion.model.modalities.registry import About, BranchSettings, Modality, Op
 INPUTS = "inputs"
 OTHER_POSITIONS = ("glon", "glat", "gal_l", "gal_b", "elon", "elat", "sglon", "sglat", "sgl", "sgb", "healpix")
 # What catalogues write for "unknown", beside `columns.SENTINELS`. Any could be a value, so it is one unless far out.
-MARKERS = (9.9, 9.99, 9.999, 99, 99.9, 99.99, 99.999, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999)
-MARKERS += (32767, 32768, 2**31, 1e10, 1e20, 1e30, 1e38, 1e99, float(np.finfo(np.float32).max))
+MARKERS = (
+    *(9.9, 9.99, 9.999, 99, 99.9, 99.99, 99.999, 999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999),
+    *(32767, 32768, 2**31, 1e10, 1e20, 1e30, 1e38, 1e99, float(np.finfo(np.float32).max)),
+)
 # A column beyond this power of ten, as a luminosity in erg/s is, is divided by its own, for the net's 32-bit floats.
 LARGEST_EXPONENT = 20
 # So many new values, most of them far from the training values, cannot be the same quantity in the same unit.
@@ -60,11 +62,13 @@ class OwnColumns(Modality):
         table, described = {}, {}
         for name in names:
             column = _find(source, name, "which --inputs names")
+            _require_fair(source, column)
             values = _numbers(source, column)
-            _require_fair(source, column, values)
             plain = values[np.isfinite(values) & ~_marked(values)]
             if len(np.unique(plain)) > 1:
-                values = np.where(_marked(values) & _far(values, plain.min(), plain.max()), np.nan, values)
+                values = np.where(
+                    _marked(values) & _far(values, float(plain.min()), float(plain.max())), np.nan, values
+                )
             if len(known := np.unique(values[np.isfinite(values)])) < 2:
                 raise FusionError(
                     f"{source.path}: column {column!r} has {'one value only' if len(known) else 'no values'}, so it "
@@ -122,7 +126,7 @@ def _numbers(source: Source, column: str) -> FloatArray:
         raise FusionError(f"{error} An input cannot be text: code each category as a column of 0 and 1.") from None
 
 
-def _require_fair(source: Source, column: str, values: FloatArray) -> None:
+def _require_fair(source: Source, column: str) -> None:
     """Refuse the label, and what says which galaxy a row is or where: a net that learns from those learns no shape."""
     catalogue, spelled = source.catalogue, columns.plain(columns.JOIN_SUFFIX.sub("", column))
     named = [role for role, name in columns.named(catalogue).items() if name == column]
@@ -131,7 +135,10 @@ def _require_fair(source: Source, column: str, values: FloatArray) -> None:
         return bool({spelled, columns.plain(column)} & set(map(columns.plain, names)))
 
     def equals(other: Any) -> bool:
-        theirs = pd.to_numeric(pd.Series(other), errors="coerce").to_numpy(float, na_value=np.nan)
+        values, theirs = (
+            pd.to_numeric(pd.Series(each).astype(str), errors="coerce").to_numpy(float)
+            for each in (catalogue[column], other)
+        )
         both = np.isfinite(values) & np.isfinite(theirs)
         return bool(both.sum() >= FEWEST_JUDGED and np.allclose(values[both], theirs[both], rtol=0, atol=1e-4))
 

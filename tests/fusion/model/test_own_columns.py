@@ -13,7 +13,7 @@ INPUTS = modalities()["inputs"]
 
 def source(units=None, **columns):
     count = len(next(iter(columns.values())))
-    table = pd.DataFrame({"id": np.arange(count) + 500, "label": np.arange(count) % 2, **columns})
+    table = pd.DataFrame({"id": np.arange(count) + 500, "label": np.resize(["a", "b"], count), **columns})
     table.attrs["units"] = units or {}
     return in_memory(table)
 
