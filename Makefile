@@ -16,7 +16,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml .python-version | $(UV)
 	$(BIN)/python -V 2>/dev/null | grep -qF "Python $$(cat .python-version)." || $(UV) venv --quiet --clear .venv
-	$(UV) pip install --quiet --python .venv --editable ".[dev]"
+	$(UV) pip install --quiet --compile-bytecode --python .venv --editable ".[dev]"
 	touch $@
 
 demo: setup
@@ -36,7 +36,7 @@ bench: .venv/benchmarks
 	$(MAKE) --file benchmarks/Makefile DATA=$(DATA) OUT=$(OUT) $(ONLY)
 
 .venv/benchmarks: .venv/installed
-	$(UV) pip install --quiet --python .venv --editable ".[bench]"
+	$(UV) pip install --quiet --compile-bytecode --python .venv --editable ".[bench]"
 	touch $@
 
 lint: setup
