@@ -8,7 +8,7 @@ FROZEN := $(OUT)/galaxy10/default
 votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
-	morphometry copies audit epochs tree grid commands scale mosaics containers
+	morphometry copies audit epochs tree grid commands scale mosaics sdss-field containers
 
 .PHONY: all $(NAMES)
 .NOTPARALLEL:
@@ -91,3 +91,4 @@ tree = $(FUSION) study $(call votes,gz2-tree-1000) --image-size 64 --jobs 2 -w $
 commands = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated
 scale = $(PYTHON) benchmarks/scale.py $(OUT)/simulated
 mosaics = $(PYTHON) benchmarks/mosaics.py
+sdss-field = $(PYTHON) benchmarks/sdss_field.py $(DATA)/sdss-field $(OUT)/sdss-field

@@ -116,7 +116,8 @@ def _turned(positions: FloatArray, matrix: FloatArray) -> FloatArray:
 def furthest_in(tiles: Sequence[Tile], positions: FloatArray) -> tuple[int, float, float]:
     """Return which of the tiles that have a WCS holds the first position furthest from its edge, and the pixel."""
     found = [(n, *tile.to_pixels(positions)[0].tolist()) for n, tile in enumerate(tiles) if tile.image.wcs is not None]
-    return max(found, key=lambda each: tiles[each[0]].margin(*each[1:]))
+    number, x, y = max(found, key=lambda each: tiles[each[0]].margin(*each[1:]))
+    return number, x, y
 
 
 def open_tiles(path: Path, hdu: int | str | None = None, *, shared: bool) -> tuple[Tile, ...]:
