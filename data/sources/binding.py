@@ -59,7 +59,8 @@ def _remembered(folder: Workdir) -> Path:
 
 
 def _holds_work(folder: Workdir) -> bool:
-    return (folder / layout.SOURCE_RECORD).exists() and any((folder / name).exists() for name in layout.OUTPUTS)
+    work = (*layout.OUTPUTS, layout.LABELS)
+    return (folder / layout.SOURCE_RECORD).exists() and any((folder / name).exists() for name in work)
 
 
 def _recognises(folder: Workdir, source: Source, record: dict[str, Any]) -> bool:
@@ -85,6 +86,7 @@ def refuse_another(folder: Workdir, path: Path, opened: Source | None = None) ->
     if Path(record["relative_source"]) == layout.DEMO_CATALOGUE:
         if path.resolve() != (folder.path / layout.DEMO_CATALOGUE).resolve():
             folder.set_aside("demo", *layout.OUTPUTS)
+            folder.set_aside("demo-labels", layout.LABELS, f"{layout.LABELS}-journal", even_foreign=True)
     elif remembered.exists() and remembered.resolve() != path.resolve():
         raise FusionError(
             f"{folder.path} holds work on {remembered}, not {path}. Choose another folder with --workdir. "

@@ -7,6 +7,8 @@ DEFAULT_WORKDIR = "fusion-run"
 SOURCE_RECORD, RUN_RECORD = "source.json", "run.json"
 CACHE, LOCK, EARLIER = "cache.sqlite", ".lock", "earlier"
 SAVED_SOURCE = "source.parquet"
+# The user's own work. It is no output, so no step replaces it.
+LABELS = "labels.sqlite"
 DEMO_CATALOGUE = Path("simulated", "catalogue.csv")
 
 FEATURES, MORPHOMETRY_TABLE, COLOURS_TABLE, PANELS = "features.zarr", "morphometry.parquet", "colours.parquet", "panels"
