@@ -20,7 +20,7 @@ SourceArgument = Annotated[
     typer.Argument(
         metavar="SOURCE",
         show_default=False,
-        help="A catalogue with a 'file' column, a folder of images, or a Galaxy10-style HDF5 file.",
+        help="A catalogue with a 'file' column, a folder of images, or an HDF5, NumPy or Parquet file.",
     ),
 ]
 ColumnOption = Annotated[
