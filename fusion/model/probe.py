@@ -82,14 +82,30 @@ def _left_out_errors(columns: FloatArray, residuals: FloatArray, inverses: Float
     return errors
 
 
-def fit_probe(read: Callable[[IntArray], FloatArray], codes: IntArray, groups: IntArray, classes: int) -> Probe:
-    """Fit the standardised values that ``read`` gives for some row numbers, with classes weighted equally.
+@dataclass(frozen=True)
+class Ridge:
+    """A weighted ridge regression for each of `PENALTIES`.
+
+    ``axes`` turns the values, followed by a 1, to where they are uncorrelated. There each penalty has its ``solutions``
+    and the ``inverses`` of the penalised spectrum. ``left_out`` is shaped (penalties, rows, targets), and has each
+    row's prediction from a fit without its group.
+    """
+
+    axes: FloatArray
+    inverses: FloatArray
+    solutions: FloatArray
+    left_out: FloatArray
+
+
+def fit_ridge(
+    read: Callable[[IntArray], FloatArray], targets: FloatArray, weights: FloatArray, groups: IntArray
+) -> Ridge:
+    """Fit the standardised values that ``read`` gives for some row numbers. The ``weights`` have a mean of 1.
 
     Rows that share a group are left out together. The values are read a block at a time, twice.
     """
-    weights, pieces = class_weights(codes, classes)[codes], _whole_groups(groups)
-    root, count = np.sqrt(weights)[:, None], len(codes)
-    targets = (np.eye(classes)[codes] - 1 / classes) * root
+    pieces, root, count = _whole_groups(groups), np.sqrt(weights)[:, None], len(targets)
+    targets = targets * root
 
     def weighted(rows: IntArray) -> FloatArray:
         """Return the design, whose last column is the intercept's."""
@@ -110,18 +126,24 @@ def fit_probe(read: Callable[[IntArray], FloatArray], codes: IntArray, groups: I
     inverses = 1 / np.array([np.append(spectrum + penalty, count) for penalty in PENALTIES * width])
     solutions = inverses[..., None] * (axes.T @ moments)
 
-    scores = np.empty((len(PENALTIES), count, classes), design.dtype)
+    scores = np.empty((len(PENALTIES), *targets.shape), design.dtype)
     for rows in pieces:
         columns = weighted(rows) @ axes.astype(design.dtype)
         residuals = targets[rows] - columns @ solutions.astype(design.dtype)
         errors = _left_out_errors(columns, residuals, inverses.astype(design.dtype), groups[rows])
         scores[:, rows] = (targets[rows] - errors) / root[rows]
+    return Ridge(axes, inverses, solutions, scores)
 
-    judged, tried = drawn(count, MOST_JUDGED), []
-    for left_out in scores:
+
+def fit_probe(read: Callable[[IntArray], FloatArray], codes: IntArray, groups: IntArray, classes: int) -> Probe:
+    """Fit the values that ``read`` gives, as `fit_ridge` does, with classes weighted equally."""
+    weights = class_weights(codes, classes)[codes]
+    ridge = fit_ridge(read, np.eye(classes)[codes] - 1 / classes, weights, groups)
+    judged, tried = drawn(len(codes), MOST_JUDGED), []
+    for left_out in ridge.left_out:
         mixing, offset = _discriminant(left_out, codes, weights)
         tried.append((*_best_gain(left_out[judged] @ mixing + offset, codes[judged], weights[judged]), mixing, offset))
     best = min(range(len(tried)), key=lambda penalty: tried[penalty][0])
     _, gain, mixing, offset = tried[best]
-    weight = gain * (axes @ solutions[best] @ mixing).T
-    return Probe(weight[:, :-1], weight[:, -1] + gain * offset, gain * (scores[best] @ mixing + offset))
+    weight = gain * (ridge.axes @ ridge.solutions[best] @ mixing).T
+    return Probe(weight[:, :-1], weight[:, -1] + gain * offset, gain * (ridge.left_out[best] @ mixing + offset))
