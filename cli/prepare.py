@@ -18,7 +18,9 @@ def split(
     stratified: common.StratifiedOption = False,
     permutation: common.PermutationOption = False,
     seed: common.SeedOption = 42,
-    grouping: Annotated[bool, typer.Option(help="Keep rows that are the same galaxy on one side.")] = True,
+    grouping: Annotated[
+        bool, typer.Option(help="Keep all rows of one galaxy in the same training, validation or test set.")
+    ] = True,
     out: Annotated[Path | None, typer.Option(help="Write this file, and leave the work folder alone.")] = None,
     columns: common.ColumnOption = None,
 ) -> None:

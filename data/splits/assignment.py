@@ -17,7 +17,7 @@ SMALLEST_CLASS = 7
 
 @dataclass(frozen=True)
 class SplitSettings:
-    """How to split. With ``grouping``, rows that are the same galaxy stay on one side."""
+    """How to split. With ``grouping``, rows that are the same galaxy stay in one set."""
 
     protocol: str = "stratified"
     seed: int = 42

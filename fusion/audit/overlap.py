@@ -1,4 +1,4 @@
-"""Galaxies that stand on two sides: by id, as duplicates, or as neighbours in one cutout."""
+"""Galaxies in more than one of the training, validation and test sets: by id, as duplicates, or as neighbours."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -61,7 +61,7 @@ def duplicate_findings(sample: Sample, splits: Mapping[str, pd.Series]) -> list[
             for name, (part, parted) in sides.items()
             if groups[a] in parted and part.get(a) != part.get(b)
         }
-        where = f"in {'; '.join(crossed.values())}" if crossed else "on one side"
+        where = f"in {'; '.join(crossed.values())}" if crossed else "listed twice, but not in different sets"
         apart = f", {separation:.1f}″ apart" if np.isfinite(separation) else ""
         findings.append(Finding(kind, severity(next(iter(splits)) in crossed), (a, b), f"one galaxy {where}{apart}"))
         if labels[a] and labels[b] and labels[a] != labels[b]:

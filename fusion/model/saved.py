@@ -11,6 +11,7 @@ from fusion.data.compute.progress import note
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, examples
 from fusion.data.storage.layout import MODEL
+from fusion.data.storage.receipts import file_digest
 from fusion.data.storage.stores import read_json, read_parquet, write_json, write_parquet
 from fusion.features.backbones.backbone import GALAXIES, find_backbone
 from fusion.model.inputs import Columns
@@ -62,6 +63,10 @@ class SavedModel:
     def weights(self, fold: int | None = None) -> Path:
         """Return the file of the model, or after cross-validation of the one that held out a fold."""
         return self.folder / (WEIGHTS if fold is None or not self.record["folds"] else f"fold-{fold}.safetensors")
+
+    def identity(self) -> str:
+        """Return a short name for these very weights, by which a table of their predictions is recognised."""
+        return f"model-{file_digest(self.weights())[:12]}"
 
     def provenance(self) -> Provenance:
         """Return the galaxies that shaped the net or its backbone."""

@@ -25,8 +25,9 @@ def write_audit_section(folder: Workdir, audit: Audit, case: Case) -> None:
 
 def _items(audit: Audit, case: Case) -> Iterator[page.Item]:
     statements = {
-        "clean": "Clean: no galaxy was found on two sides.",
-        "leak": "Leak: galaxies stand on two sides of the split. Scores from it are not to be trusted.",
+        "clean": "Clean: no galaxy was found in more than one of the training, validation and test sets.",
+        "leak": "Leak: some galaxies are in more than one of the training, validation and test sets, so the scores "
+        "are not to be trusted.",
         "unverifiable": f"Unverifiable: {audit.doubt}, so leakage cannot be ruled out.",
     }
     yield page.banner(audit.verdict, statements[audit.verdict])

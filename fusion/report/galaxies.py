@@ -41,7 +41,9 @@ def sample_items(job: Job) -> Iterator[page.Item]:
             yield page.figure(plot.name, plot_planes(table, labels, plot.planes), caption)
 
 
-def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[page.Item]:
+def cutout_items(
+    job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.DataFrame, ranked_in: str
+) -> Iterator[page.Item]:
     """Yield the galleries of held-out galaxies, where the model looked, and what to label next."""
     suspect = table["likely_label_error"]
     mistakes = table[(table["label"] != table["predicted"]) & (table["confidence"] > 0.5) & ~suspect]
@@ -65,7 +67,7 @@ def cutout_items(job: Job, model: SavedModel, table: pd.DataFrame, ranked: pd.Da
         yield from _where_it_looked(job, model, surest, cutouts)
     yield page.heading("Which galaxies to label next")
     which = "Every galaxy has a label, so these are held-out ones" if ranked["label"].any() else "Unlabelled galaxies"
-    yield page.text(f"{which}, ranked by what their label would teach. All {len(ranked):,} are in label-next.csv.")
+    yield page.text(f"{which}, ranked by what their label would teach. All {len(ranked):,} are in {ranked_in}.")
     cells = [
         (row.rank, row.id, row.label, row.predicted, f"{row.confidence:.2f}", f"{row.mutual_information:.3f}")
         for row in ranked[:RANKS_SHOWN].itertuples()

@@ -33,7 +33,7 @@ def write_result_sections(
         "scores": ("Scores", _scores(job, metrics, table, summary)),
         "uncertainty": ("Uncertainty", _uncertainty(table, summary)),
         "sample": ("The sample", sample_items(job)),
-        "galaxies": ("Galaxies to look at", cutout_items(job, model, table, ranked)),
+        "galaxies": ("Galaxies to look at", cutout_items(job, model, table, ranked, summary["label_next"])),
         "methods": ("Methods", method_items(job, model, summary)),
     }
     page.write_sections(job.folder, sections, metrics)

@@ -107,7 +107,7 @@ def predict(
     require_range("passes", passes, *PASSES_RANGE)
     check_photometry(photometry, photometry_columns, sdss)
     folder = Workdir(Path(workdir))
-    saved, classifier, provenance = _read_model(folder / layout.MODEL if model is None else Path(model))
+    saved, classifier, provenance, identity = _read_model(folder / layout.MODEL if model is None else Path(model))
     about, options = saved.record["inputs"], Options(photometry, photometry_columns, sdss)
     opened = open_described(folder, source, catalogue, columns)
     if out is not None:
@@ -157,6 +157,9 @@ def predict(
         "framing": framing,
         "leakage": marks["leakage"],
         "failure": failures,
+        # As columns, these two stay with the rows through CSV, a join or a selection. `fractions` needs them.
+        "model_id": identity,
+        "assumed_frequencies": "training" if shares is None else "|".join(f"{share:.6g}" for share in shares),
     }
     answers = classifier.target.with_gaps(found, ids).fillna({"unlike_reason": ""})
     pieces = [
@@ -186,12 +189,12 @@ def _distinct(roster: pd.DataFrame) -> BoolArray:
     return ~images.duplicated()
 
 
-def _read_model(folder: Path) -> tuple[SavedModel, Classifier, Provenance]:
+def _read_model(folder: Path) -> tuple[SavedModel, Classifier, Provenance, str]:
     """Read a model's files, again if a `train` beside this command replaced them meanwhile."""
     while True:
         saved = SavedModel.open(folder)
         try:
-            read = saved, Classifier.of(saved), saved.provenance()
+            read = saved, Classifier.of(saved), saved.provenance(), saved.identity()
         except FusionError:
             if saved.is_current():
                 raise

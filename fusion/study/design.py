@@ -80,8 +80,8 @@ def _own_split(file: str | Path, sample: Sample, ranks: pd.Series) -> pd.Series:
     sides = given.groupby(ranks[given.index].to_numpy()).transform("nunique")
     if (sides > 1).any():
         raise LeakageError(
-            f"{file}: {examples(given.index[sides > 1].unique())} stand in more than one part, as themselves or "
-            "through a duplicate. Put each galaxy on one side, as `fusion split` does."
+            f"{file}: {examples(given.index[sides > 1].unique())} are in more than one of the training, validation "
+            "and test sets, as themselves or through a duplicate. Put each galaxy in one, as `fusion split` does."
         )
     parts = given.reindex(ranks.index).dropna()
     if not (parts == "val").any():
