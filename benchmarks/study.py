@@ -27,7 +27,7 @@ from fusion.features.training import loop
 from fusion.features.training.augment import Seeded, albumentations
 from fusion.features.training.pixel_cache import PixelCache
 from fusion.study.configurations import ASPECT, ZOOM, Configuration, transforms
-from fusion.study.dirichlet import vote_loss
+from fusion.study.head import vote_loss
 from fusion.study.network import build_network, network_config
 from fusion.study.settings import StudySettings
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fusion.data.arrays import BoolArray, IntArray
+from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.errors import FusionError, examples, require_choice
 from fusion.data.tables.labels import PARTS
 
@@ -13,6 +13,8 @@ PROTOCOLS = ("stratified", "permutation")
 HELD_OUT_SHARE = 0.15
 # The fewest galaxies of a class that always leave one each for val and test.
 SMALLEST_CLASS = 7
+# Numbers are split, and audited, as if so many ranges of them were classes.
+VALUE_BINS = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,21 @@ class SplitSettings:
 def class_codes(labels: pd.Series, classes: tuple[str, ...]) -> IntArray:
     """Return each label's place in ``classes``, or −1."""
     return pd.Index(classes, dtype=object).get_indexer(labels)
+
+
+def value_bins(values: FloatArray, least: int = 1) -> IntArray:
+    """Number up to `VALUE_BINS` ranges that hold about equally many values, and ``least`` or more, from the lowest.
+
+    Equal values share a range, and NaN counts as the lowest.
+    """
+    _, places, counts = np.unique(np.where(np.isnan(values), -np.inf, values), return_inverse=True, return_counts=True)
+    below, cuts = np.cumsum(counts), [0]
+    bins = int(np.clip(len(values) // (2 * least), 2, VALUE_BINS))
+    for share in np.arange(1, bins) / bins:
+        allowed = below[(below >= cuts[-1] + least) & (below <= len(values) - least)]
+        if len(allowed) and cuts[-1] < share * len(values):
+            cuts.append(allowed[np.abs(allowed - share * len(values)).argmin()])
+    return np.searchsorted(cuts[1:], below)[places]
 
 
 def _leaders(groups: IntArray) -> tuple[IntArray, IntArray]:

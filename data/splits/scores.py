@@ -1,4 +1,4 @@
-"""Accuracy with intervals."""
+"""Accuracy and RMSE, with intervals."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -73,4 +73,39 @@ def classification_scores(codes: IntArray, predicted: IntArray, classes: Sequenc
         "balanced_accuracy_interval": balanced_interval(codes, correct),
         **chance_scores(codes),
         "recall": {name: float(correct[codes == code].mean()) for code, name in enumerate(classes) if code in codes},
+    }
+
+
+def squared_errors(values: FloatArray, estimates: FloatArray, weights: FloatArray) -> FloatArray:
+    """Return each galaxy's weighted squared error and its weight, summed over any further axis, in two columns."""
+    errors = np.where(weights > 0, weights * np.square(estimates - values), 0)
+    return np.column_stack([each.sum(axis=tuple(range(1, each.ndim))) for each in (errors, weights)])
+
+
+def rmse(errors: FloatArray) -> float:
+    """Return the root of the weighted mean of some `squared_errors`, or NaN if they have no weight."""
+    error, weight = errors[:, 0].sum(), errors[:, 1].sum()
+    return float(np.sqrt(error / weight)) if weight > 0 else np.nan
+
+
+def rmse_interval(errors: FloatArray) -> list[float]:
+    """Return a 95% interval of `rmse`, which is normal in the logarithm, with the error of a ratio of sums."""
+    if np.count_nonzero(errors[:, 1]) < 2 or not errors[:, 0].any():
+        return [np.nan, np.nan]
+    shares = errors / errors.sum(axis=0)
+    reach = Z_95 * np.linalg.norm(shares[:, 0] - shares[:, 1]) / 2
+    return (rmse(errors) * np.exp([-reach, reach])).tolist()
+
+
+def regression_scores(
+    values: FloatArray, estimates: FloatArray, chance: FloatArray, weights: FloatArray
+) -> dict[str, Any]:
+    """Return the weighted RMSE with its 95% interval, that of the ``chance`` guesses, and the mean error."""
+    errors = squared_errors(values, estimates, weights)
+    return {
+        "galaxies": int(np.count_nonzero(errors[:, 1])),
+        "rmse": rmse(errors),
+        "rmse_interval": rmse_interval(errors),
+        "rmse_chance": rmse(squared_errors(values, chance, weights)),
+        "bias": float(np.nansum(weights * (estimates - values)) / weights.sum()) if weights.any() else np.nan,
     }

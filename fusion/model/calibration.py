@@ -87,9 +87,9 @@ class Calibration:
         weights = np.ones_like(self.frequencies) if frequencies is None else frequencies / self.frequencies
         if by_class:
             of_class = [known[self.codes == code] for code in range(len(weights))]
-            limits = [_quantile(scores, np.ones(len(scores)), 1, coverage) for scores in of_class]
+            limits = [conformal_quantile(scores, np.ones(len(scores)), 1, coverage) for scores in of_class]
         else:
-            limits = [_quantile(known, weights[self.codes], weight, coverage) for weight in weights]
+            limits = [conformal_quantile(known, weights[self.codes], weight, coverage) for weight in weights]
         return _scores(probabilities) <= np.array(limits)
 
 
@@ -98,7 +98,7 @@ def _scores(probabilities: FloatArray) -> FloatArray:
     return np.where(probabilities == probabilities.max(axis=1, keepdims=True), 0, 1 - probabilities)
 
 
-def _quantile(scores: FloatArray, weights: FloatArray, own_weight: float, coverage: float) -> float:
+def conformal_quantile(scores: FloatArray, weights: FloatArray, own_weight: float, coverage: float) -> float:
     """Return the conformal quantile, in which the new galaxy counts with an infinite score."""
     order = np.argsort(scores)
     needed = coverage * (weights.sum() + own_weight) - 1e-9

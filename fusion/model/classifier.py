@@ -14,7 +14,6 @@ from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.splits.assignment import assign_folds, calibration_share
 from fusion.data.storage.migration import migrate
 from fusion.data.storage.stores import reading
-from fusion.model.classes import Classes
 from fusion.model.fitting import MAX_EPOCHS, fit_for, fit_until_best
 from fusion.model.looks import MEASURES, usual_limits
 from fusion.model.modalities.registry import IMAGE, branches
@@ -24,6 +23,7 @@ from fusion.model.rows import BLOCK, Picked, Rows, Stored, drawn
 from fusion.model.sampling import PASSES, sample_logits
 from fusion.model.saved import SavedModel
 from fusion.model.target import Coverage, Target
+from fusion.model.targets import target_of
 
 CROSS_FIT_FOLDS = 5
 # Half of a validation set this large calibrates well enough, and spares the cross-fit.
@@ -75,7 +75,7 @@ class Classifier:
     @classmethod
     def of(cls, model: SavedModel, fold: int | None = None) -> Classifier:
         """Read a saved model, or after cross-validation the one that held out a fold."""
-        return cls.read(model.weights(fold), model.record["widths"], Classes(model.classes))
+        return cls.read(model.weights(fold), model.record["widths"], target_of(model.record))
 
     @classmethod
     def read(cls, path: Path, widths: dict[str, int], target: Target[Any]) -> Classifier:

@@ -28,7 +28,7 @@ from fusion.features.training.augment import Seeded
 from fusion.features.training.pixel_cache import PixelCache
 from fusion.study.configurations import transforms
 from fusion.study.design import Design
-from fusion.study.dirichlet import vote_fractions, vote_loss
+from fusion.study.head import vote_fractions, vote_loss
 from fusion.study.network import build_network, grey_settings
 from fusion.study.settings import Cell, StudySettings
 

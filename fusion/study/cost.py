@@ -10,7 +10,7 @@ import pandas as pd
 
 from fusion.features.training import loop
 from fusion.study.cells import Trainer
-from fusion.study.dirichlet import vote_loss
+from fusion.study.head import vote_loss
 from fusion.study.settings import Cell
 
 TIMED_BATCHES = 2

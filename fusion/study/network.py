@@ -9,7 +9,7 @@ from fusion.features.backbones.backbone import Backbone
 from fusion.features.backbones.networks.encoder import Encoder
 from fusion.features.backbones.registry import family_of
 from fusion.features.backbones.settings import EncoderSettings
-from fusion.study.dirichlet import VoteHead
+from fusion.study.head import VoteHead
 from fusion.study.settings import StudySettings
 
 

@@ -22,7 +22,7 @@ from fusion.features.backbones.backbone import RECORD, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.model.saved import leakage_marks
 from fusion.study.cells import HEAD, PASSES
-from fusion.study.dirichlet import VoteHead, vote_fractions
+from fusion.study.head import VoteHead, vote_fractions
 
 
 def find_cell(workdir: Workdir, cell: str | Path | None) -> Path:

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fusion.data.surveys.schemas import read_schema
-from fusion.study.dirichlet import VoteHead, concentrations, log_likelihood, vote_fractions, vote_loss
+from fusion.model.dirichlet import log_likelihood
+from fusion.study.head import VoteHead, concentrations, vote_fractions, vote_loss
 
 GZD5 = read_schema("gzd5")
 

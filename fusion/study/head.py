@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from fusion.data.arrays import FloatArray
 from fusion.data.surveys.schemas import Schema
+from fusion.model.dirichlet import mean_loss, within_questions
 
 DROPOUT = 0.2
 MOST_CONCENTRATION = 100
@@ -18,20 +19,9 @@ def concentrations(logits: Tensor) -> Tensor:
     return 1 + MOST_CONCENTRATION * logits.sigmoid()
 
 
-def log_likelihood(alpha: Tensor, votes: Tensor, schema: Schema) -> Tensor:
-    """Return ln p(votes | α, number of votes) for each galaxy and question, which is 0 where nobody was asked.
-
-    ln p = ln n! + ln Γ(A) − ln Γ(n + A) + Σ [ln Γ(k + α) − ln Γ(α) − ln k!], where n = Σ k and A = Σ α.
-    """
-    membership = torch.from_numpy(schema.totals(np.eye(votes.shape[1]))).to(alpha)
-    asked, belief = votes @ membership, alpha @ membership
-    by_answer = (votes + alpha).lgamma() - alpha.lgamma() - (votes + 1).lgamma()
-    return (asked + 1).lgamma() + belief.lgamma() - (asked + belief).lgamma() + by_answer @ membership
-
-
 def vote_loss(schema: Schema, logits: Tensor, votes: Tensor) -> Tensor:
-    """Return the negative log-likelihood, summed over questions and averaged over galaxies."""
-    return -log_likelihood(concentrations(logits), votes, schema).sum(dim=1).mean()
+    """Return the Dirichlet-multinomial loss of a head's outputs."""
+    return mean_loss(concentrations(logits), votes, schema)
 
 
 class VoteHead(nn.Linear):
@@ -42,8 +32,7 @@ class VoteHead(nn.Linear):
 
     def start_from_average(self, votes: FloatArray, schema: Schema) -> None:
         """Start near the mean vote fractions. At logits of 0 the head would be very sure that all answers tie."""
-        totals = votes.sum(axis=0) + 1
-        share = totals / schema.spread(schema.totals(totals))
+        share, _ = within_questions(votes.sum(axis=0) + 1, schema)
         self.bias.data = torch.from_numpy(PRIOR_VOTES * share / MOST_CONCENTRATION).float().logit()
 
     def sample(self, features: Tensor, passes: int) -> FloatArray:
@@ -59,6 +48,5 @@ class VoteHead(nn.Linear):
 
 def vote_fractions(alpha: FloatArray, schema: Schema) -> tuple[FloatArray, FloatArray]:
     """Return the mean and standard deviation of each answer's fraction, over passes and each pass's Dirichlet."""
-    belief = schema.spread(schema.totals(alpha))
-    means = alpha / belief
+    means, belief = within_questions(alpha, schema)
     return means.mean(axis=0), np.sqrt((means * (1 - means) / (belief + 1)).mean(axis=0) + means.var(axis=0))

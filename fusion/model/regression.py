@@ -1,0 +1,38 @@
+"""The linear probe's ridge regression, for targets that are numbers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fusion.data.arrays import FloatArray, IntArray
+from fusion.model.probe import Probe, fit_ridge
+
+# With fewer distinct galaxies than this, a probe predicts 0.
+FEWEST_GALAXIES = 5
+
+type Reader = Callable[[IntArray], FloatArray]
+
+
+def regress(read: Reader, targets: FloatArray, weights: FloatArray, groups: IntArray) -> Probe:
+    """Fit ``targets``, shaped (rows, columns), with the penalty that has the least left-out squared error.
+
+    Rows with no weight are not fitted, and their ``left_out`` is 0.
+    """
+    used, left_out = np.flatnonzero(weights > 0), np.zeros(targets.shape)
+    if len(np.unique(groups[used])) < FEWEST_GALAXIES:
+        width = read(np.arange(1)).shape[1]
+        return Probe(np.zeros((targets.shape[1], width)), np.zeros(targets.shape[1]), left_out)
+    targets, weights = targets[used], weights[used] / weights[used].mean()
+    ridge = fit_ridge(lambda rows: read(used[rows]), targets, weights, groups[used])
+    best = np.argmin([weights @ np.square(each - targets).sum(axis=1) for each in ridge.left_out])
+    solution, left_out[used] = (ridge.axes @ ridge.solutions[best]).T, ridge.left_out[best]
+    return Probe(solution[:, :-1], solution[:, -1], left_out)
+
+
+def mixed(probes: list[Probe], mixing: FloatArray, offset: FloatArray) -> Probe:
+    """Return the probe whose outputs are those of some others, side by side, times ``mixing`` plus ``offset``."""
+    return Probe(
+        mixing.T @ np.vstack([probe.weight for probe in probes]),
+        np.concatenate([probe.bias for probe in probes]) @ mixing + offset,
+        np.hstack([probe.left_out for probe in probes]) @ mixing + offset,
+    )
