@@ -4,9 +4,9 @@ import enum
 import math
 
 import numpy as np
-from PIL import Image
 
 from fusion.data.arrays import ByteArray
+from fusion.features.framing.bicubic import resize
 from fusion.features.framing.locate import Target
 
 # The frame is widened to take in this share of the light that is joined to the galaxy, but by no more than `WIDEST`.
@@ -51,11 +51,18 @@ def cut_around(rgb: ByteArray, target: Target, side: float, size: int) -> ByteAr
     height, width = rgb.shape[:2]
     x0, y0 = (max(0, math.ceil(-edge / scale)) for edge in (left, top))
     x1, y1 = (min(size, math.floor((end - edge) / scale)) for end, edge in ((width, left), (height, top)))
-    box = np.clip([left + x0 * scale, top + y0 * scale, left + x1 * scale, top + y1 * scale], 0, [width, height] * 2)
-    frame = Image.new("RGB", (size, size), target.sky)
+    box = (
+        max(left + x0 * scale, 0),
+        max(top + y0 * scale, 0),
+        min(left + x1 * scale, width),
+        min(top + y1 * scale, height),
+    )
+    frame = np.empty((size, size, 3), np.uint8)
+    frame[0] = target.sky
+    frame[1:] = frame[0]
     if x1 > x0 and y1 > y0:
-        frame.paste(Image.fromarray(rgb).resize((x1 - x0, y1 - y0), Image.Resampling.BICUBIC, tuple(box)), (x0, y0))
-    return np.array(frame)
+        frame[y0:y1, x0:x1] = resize(rgb, x1 - x0, y1 - y0, box)
+    return frame
 
 
 def cautions(rgb: ByteArray, target: Target, radius: float) -> Caution:
