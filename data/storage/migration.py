@@ -70,6 +70,16 @@ def _metrics(path: Path, record: Content) -> Content:
 
 
 def _weights(path: Path, arrays: Content) -> Content:
+    if "novelty.whitening" not in arrays:
+        return arrays
+    arrays = _novelty_limits(arrays)
+    # The whitening was a full matrix. Turned to be triangular, it gives the same distances.
+    turn, upper = np.linalg.qr(arrays["novelty.whitening"].T)
+    triangle = upper.T[np.tril_indices_from(upper)]
+    return arrays | {"novelty.triangle": triangle, "novelty.centres": arrays["novelty.centres"] @ turn}
+
+
+def _novelty_limits(arrays: Content) -> Content:
     if "novelty.centres" in arrays:
         return arrays
     # Their limits are plain quantiles, too tight for few galaxies. They have no radius in pixels and no class means.

@@ -16,11 +16,14 @@ TEMPERATURE_PRIOR, OFFSET_PRIOR = 1.0, 0.4
 # The centre and width of the prior on the log odds of a stray label.
 STRAY_CENTRE, STRAY_PRIOR = -4.0, 2.0
 COVERAGE_RANGE = (0.5, 0.999)
+HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def _tempered(logits: FloatArray, temperature: float, bias: FloatArray) -> FloatArray:
     # Classes go first, because a softmax over a short last axis is not vectorised.
-    scaled = torch.from_numpy(logits).permute(2, 0, 1) / float(temperature)
+    scaled = torch.from_numpy(logits.astype(np.result_type(logits, np.float32), copy=False)).permute(2, 0, 1) / float(
+        temperature
+    )
     return (
         (scaled + torch.tensor(bias, dtype=scaled.dtype)[:, None, None])
         .contiguous()
@@ -49,6 +52,8 @@ class Calibration:
     @classmethod
     def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray) -> Calibration:
         """Minimise the log loss of held-out logits, shaped (passes, galaxies, classes), for equally common classes."""
+        # They are kept at half precision, which is far finer than the passes' scatter.
+        logits = logits.clip(-HALF_MAX, HALF_MAX).astype(np.float16)
         samples, truth = torch.tensor(logits, dtype=torch.float64), torch.tensor(codes)
         log_frequencies = torch.tensor(frequencies).log()
         widths = torch.tensor([TEMPERATURE_PRIOR, STRAY_PRIOR, *[OFFSET_PRIOR] * len(frequencies)])
@@ -73,6 +78,10 @@ class Calibration:
         probabilities += (self.stray * frequencies).astype(probabilities.dtype)
         return probabilities
 
+    def held_out(self, frequencies: FloatArray | None = None) -> FloatArray:
+        """Return the probabilities of the calibration galaxies, whose true classes are the ``codes``."""
+        return self.probabilities(self.logits, frequencies).mean(axis=0)
+
     def sets(
         self, probabilities: FloatArray, coverage: float, by_class: bool = False, frequencies: FloatArray | None = None
     ) -> BoolArray:
@@ -81,9 +90,7 @@ class Calibration:
         That is over all galaxies, or ``by_class`` within every true class. The most probable class is always in.
         """
         require_range("coverage", coverage, *COVERAGE_RANGE)
-        known = _scores(self.probabilities(self.logits, frequencies).mean(axis=0))[
-            np.arange(len(self.codes)), self.codes
-        ]
+        known = _scores(self.held_out(frequencies))[np.arange(len(self.codes)), self.codes]
         weights = np.ones_like(self.frequencies) if frequencies is None else frequencies / self.frequencies
         if by_class:
             of_class = [known[self.codes == code] for code in range(len(weights))]

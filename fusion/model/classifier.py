@@ -83,7 +83,8 @@ class Classifier:
         with reading(path):
             arrays = migrate(path, load_file(path))
             with torch.random.fork_rng(devices=[]):
-                net = FusionNet(widths, branches(), target.outputs, joint="net.joint.weight" in arrays).eval()
+                parts = "net.joint.weight" in arrays, "net.posteriors.probe.axes" in arrays
+                net = FusionNet(widths, branches(), target.outputs, *parts).eval()
             net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
             calibration, novelty = (
                 kind(*(arrays[f"{key}.{field.name}"][()] for field in fields(kind)))

@@ -12,6 +12,7 @@ from torch import Tensor
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.model.modalities.registry import IMAGE, BranchSettings
 from fusion.model.net import DroppedLinear, FusionNet, Scaled, any_known, kept
+from fusion.model.posterior import Posterior
 from fusion.model.rows import BLOCK, Rows, Stored
 
 MAX_EPOCHS, PATIENCE = 100, 8
@@ -41,8 +42,8 @@ def _hide(name: str, branch: BranchSettings, scaled: Tensor, known: Tensor) -> t
     return scaled * mask * shown, known & shown & (mask > 0)
 
 
-def _fit_probe(layer: DroppedLinear, train: Rows, read: Callable[[Rows], Tensor]) -> Tensor:
-    """Set a probe's weights, and return each galaxy's logits from a fit without it."""
+def _fit_probe(layer: DroppedLinear, posterior: Posterior, train: Rows, read: Callable[[Rows], Tensor]) -> Tensor:
+    """Set a probe's weights and their posterior, and return each galaxy's logits from a fit without it."""
 
     def values(rows: IntArray) -> FloatArray:
         return read(train[rows]).numpy()
@@ -50,6 +51,8 @@ def _fit_probe(layer: DroppedLinear, train: Rows, read: Callable[[Rows], Tensor]
     probe = train.target.probe(values, train.truth, train.groups)
     layer.load_state_dict({"weight": torch.tensor(probe.weight), "bias": torch.tensor(probe.bias)})
     layer.requires_grad_(False)
+    if probe.belief is not None:
+        posterior.hold(probe.belief)
     return torch.tensor(probe.left_out, dtype=torch.float32)
 
 
@@ -65,10 +68,10 @@ def _start(train: Rows) -> tuple[FusionNet, Tensor, Tensor | None]:
 
     alone, joint = torch.zeros(len(train), net.outputs), None
     if net.probe is not None:
-        alone = _fit_probe(net.probe, train, lambda rows: scaled(rows)[IMAGE][0])
+        alone = _fit_probe(net.probe, net.posterior("probe"), train, lambda rows: scaled(rows)[IMAGE][0])
     if net.joint is not None:
         net.waves.fit(net.beside(scaled(train.at_most(BLOCK))))
-        joint = _fit_probe(net.joint, train, lambda rows: net.joined(scaled(rows)))
+        joint = _fit_probe(net.joint, net.posterior("joint"), train, lambda rows: net.joined(scaled(rows)))
     return net, alone, joint
 
 

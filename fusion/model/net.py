@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusion.model.modalities.registry import IMAGE, BranchSettings
+from fusion.model.posterior import Posterior
 
 HEAD_WIDTH = 128
 DROPOUT, PROBE_DROPOUT = 0.3, 0.1
@@ -177,11 +178,16 @@ class FusionNet(nn.Module):
     """A branch a modality and a head over them, which corrects a linear probe.
 
     The probe reads the embedding. With ``joint``, galaxies that have any value of the tables that join the probe get
-    one that reads those too.
+    one that reads those too. With ``posterior``, each probe carries the uncertainty of its weights.
     """
 
     def __init__(
-        self, widths: Mapping[str, int], branches: Mapping[str, BranchSettings], outputs: int, joint: bool = True
+        self,
+        widths: Mapping[str, int],
+        branches: Mapping[str, BranchSettings],
+        outputs: int,
+        joint: bool = True,
+        posterior: bool = True,
     ) -> None:
         super().__init__()
         self.widths, self.outputs = dict(widths), outputs
@@ -193,6 +199,10 @@ class FusionNet(nn.Module):
         if joint and self.joining and IMAGE in widths:
             self.waves = Waves(sum(widths[name] for name in self.joining), widths[IMAGE])
             self.joint = DroppedLinear(widths[IMAGE] + 2 * WAVES, outputs, PROBE_DROPOUT)
+        probes = {"probe": self.probe, "joint": self.joint} if posterior else {}
+        self.posteriors = nn.ModuleDict(
+            {name: Posterior(probe.in_features, outputs) for name, probe in probes.items() if probe is not None}
+        )
         self.head = Layer(sum(branches[name].layers[1] for name in widths), HEAD_WIDTH, DROPOUT)
         self.out = DroppedLinear(HEAD_WIDTH, outputs, DROPOUT)
         nn.init.zeros_(self.out.weight)
@@ -203,6 +213,12 @@ class FusionNet(nn.Module):
         scaler = self.branches[name].scaler
         assert isinstance(scaler, Scaler)
         return scaler
+
+    def posterior(self, name: str) -> Posterior:
+        """Return the posterior of the image's "probe", or of the "joint" one."""
+        posterior = self.posteriors[name]
+        assert isinstance(posterior, Posterior)
+        return posterior
 
     def thinned(self, masks: Callable[[int, float], Tensor]) -> Thinned:
         """Apply keep-masks, made for a width and a rate and shaped (passes, 1, width), to the layers with dropout.
@@ -241,13 +257,29 @@ class FusionNet(nn.Module):
         fused = torch.cat([branch(*scaled[name], thinned) for name, branch in self.branches.items()], dim=-1)
         return self.out(self.head(fused, thinned), thinned)
 
+    def spread(self, scaled: Scaled, passes: Tensor, draws: Tensor) -> Tensor:
+        """Move each pass's logits by its draw, of those shaped (passes, outputs), from the probes' posteriors."""
+        if self.probe is None or not self.posteriors:
+            return passes
+        alone = self.posterior("probe")(scaled[IMAGE][0], self.probe(scaled[IMAGE][0]), passes, draws)
+        if self.joint is None:
+            return alone
+        joined = self.joined(scaled)
+        return self.either(scaled, self.posterior("joint")(joined, self.joint(joined), passes, draws), alone)
+
     def trusted(self, share: float) -> FusionNet:
         """Return a copy that makes only a share of this net's correction. With none it is the probes alone."""
         net = copy.deepcopy(self)
         net.out.load_state_dict({name: share * weight for name, weight in self.out.state_dict().items()})
         return net
 
-    def forward(self, inputs: Mapping[str, Tensor], thinned: Thinned | None = None) -> Tensor:
-        """Return logits shaped (galaxies, outputs), or with ``thinned`` (passes, galaxies, outputs)."""
+    def forward(
+        self, inputs: Mapping[str, Tensor], thinned: Thinned | None = None, draws: Tensor | None = None
+    ) -> Tensor:
+        """Return logits shaped (galaxies, outputs), or with ``thinned`` (passes, galaxies, outputs).
+
+        With ``draws`` too, the passes are `spread` over the probes' posteriors.
+        """
         scaled = self.scale(inputs)
-        return self.correction(scaled, thinned) + self.probed(scaled, thinned)
+        logits = self.correction(scaled, thinned) + self.probed(scaled, thinned)
+        return logits if draws is None else self.spread(scaled, logits, draws)

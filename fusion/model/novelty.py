@@ -1,6 +1,7 @@
 """How unlike the training galaxies an input is, and whether a batch as a whole is unlike them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import stats
@@ -33,8 +34,9 @@ class Novelty:
 
     Attributes
     ----------
-    mean, whitening
-        They take an embedding to where its length is its Mahalanobis distance, and above 1 it is flagged.
+    mean, triangle
+        The mean and the `whitening` take an embedding to where its length is its Mahalanobis distance, and above 1 it
+        is flagged. That matrix is triangular, and only its lower half is stored.
     limits
         The `usual_limits` of size and sky.
     centres, counts
@@ -46,12 +48,19 @@ class Novelty:
     """
 
     mean: FloatArray
-    whitening: FloatArray
+    triangle: FloatArray
     limits: FloatArray
     centres: FloatArray
     counts: IntArray
     spread: float
     slack: float = 1.0
+
+    @cached_property
+    def whitening(self) -> FloatArray:
+        """The whole matrix."""
+        matrix = np.zeros((len(self.mean),) * 2, np.float32)
+        matrix[np.tril_indices_from(matrix)] = self.triangle
+        return matrix
 
     @classmethod
     def fit(cls, embeddings: FloatArray, codes: IntArray, limits: FloatArray, unseen: FloatArray | Picked) -> Novelty:
@@ -62,8 +71,9 @@ class Novelty:
         embeddings = np.nan_to_num(embeddings.astype(float), copy=False)
         count, mean = len(embeddings), embeddings.mean(axis=0)
         centred = embeddings - mean
-        spectrum, axes = np.linalg.eigh(centred.T @ centred / count)
-        whitening = axes / np.sqrt(spectrum + SHRINKAGE * spectrum.sum() / max(len(spectrum), 1) + 1e-12)
+        covariance = centred.T @ centred / count
+        covariance += (SHRINKAGE * np.trace(covariance) / max(len(mean), 1) + 1e-12) * np.eye(len(mean))
+        whitening = np.linalg.cholesky(np.linalg.inv(covariance))
         whitened, others = centred @ whitening, max(count - 1, 1)
         # A training galaxy looks closer than a new one. This is its distance from a fit without it.
         inside = np.square(whitened).sum(axis=1)
@@ -74,7 +84,7 @@ class Novelty:
         present, counts = np.unique(codes, return_counts=True)
         centres = np.array([whitened[codes == code].mean(axis=0) for code in present])
         mean, whitening, centres = (each.astype(np.float32) for each in (mean, whitening / limit, centres / limit))
-        return cls(mean, whitening, limits, centres, counts, spread / limit**2)
+        return cls(mean, whitening[np.tril_indices_from(whitening)], limits, centres, counts, spread / limit**2)
 
     def __call__(self, embeddings: FloatArray | Picked, seen: FloatArray) -> tuple[FloatArray, list[str]]:
         """Return each input's novelty, above 1 if it is unlike the training set, and then the test it failed."""

@@ -1,15 +1,16 @@
 """A linear probe in closed form: ridge regression on the classes, then a discriminant on its held-out scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.model.rows import BLOCK, drawn
+from fusion.model.posterior import Belief
+from fusion.model.ridge import fit_ridge
+from fusion.model.rows import drawn
 
-# Penalties tried, as multiples of the number of features.
-PENALTIES = np.geomspace(0.01, 10, 10)
 # The logits are scaled by a gain up to this, found in so many halvings.
 MAX_GAIN, HALVINGS = 2.0, 9
 # So many rows choose the penalty and the gain.
@@ -18,17 +19,26 @@ MOST_JUDGED = 8192
 
 @dataclass(frozen=True)
 class Probe:
-    """Logits are ``values @ weight.T + bias``. ``left_out`` has each training row's logits from a fit without it."""
+    """Logits are ``values @ weight.T + bias``. ``left_out`` has each training row's logits from a fit without it.
+
+    The ``belief`` says how far the logits may be from those of a fit to endless labels.
+    """
 
     weight: FloatArray
     bias: FloatArray
     left_out: FloatArray
+    belief: Belief | None = None
 
 
 def class_weights(codes: IntArray, classes: int) -> FloatArray:
     """Return a weight for each class that makes them all count equally, with a mean of 1 over the rows."""
     counts = np.bincount(codes, minlength=classes)
     return np.where(counts > 0, len(codes) / np.count_nonzero(counts) / np.maximum(counts, 1), 0)
+
+
+def _prior(covariance: FloatArray, count: int) -> float:
+    """Return the variance to add for a round prior, which is worth as many galaxies as the matrix has numbers."""
+    return float((np.trace(covariance) / len(covariance) + 1e-6) * covariance.size / count)
 
 
 def _discriminant(scores: FloatArray, codes: IntArray, weights: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -44,9 +54,7 @@ def _discriminant(scores: FloatArray, codes: IntArray, weights: FloatArray) -> t
         return np.zeros((classes, classes)), np.zeros(classes)
     within = scores - means[codes]
     covariance = (within.T * weights) @ within / count
-    # The prior, of a round covariance, is worth as many galaxies as the map has numbers.
-    prior = (np.trace(covariance) / classes + 1e-6) * classes**2 / count
-    mixing = np.linalg.solve(covariance + prior * np.eye(classes), means.T)
+    mixing = np.linalg.solve(covariance + _prior(covariance, count) * np.eye(classes), means.T)
     return mixing, -0.5 * (means * mixing.T).sum(axis=1)
 
 
@@ -63,87 +71,36 @@ def _best_gain(logits: FloatArray, codes: IntArray, weights: FloatArray) -> tupl
     return float(weights @ (np.log(odds.sum(axis=0)) - gain * true)), gain
 
 
-def _whole_groups(groups: IntArray) -> list[IntArray]:
-    """Divide the rows into blocks, in which the rows of a group stand together."""
-    order = np.argsort(groups, kind="stable")
-    cuts = np.unique(np.searchsorted(groups[order], groups[order][BLOCK::BLOCK]))
-    return np.split(order, cuts[cuts > 0])
-
-
-def _left_out_errors(columns: FloatArray, residuals: FloatArray, inverses: FloatArray, groups: IntArray) -> FloatArray:
-    """Turn a block's residuals, shaped (penalties, rows, classes), into those of fits without each row's group."""
-    errors = residuals / (1 - inverses @ (columns**2).T)[..., None]
-    _, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
-    for start, size in zip(starts[sizes > 1], sizes[sizes > 1], strict=True):
-        rows = slice(start, start + size)
-        for penalty, inverse in enumerate(inverses):
-            influence = (columns[rows] * inverse) @ columns[rows].T
-            errors[penalty, rows] = np.linalg.solve(np.eye(size) - influence, residuals[penalty, rows])
-    return errors
-
-
-@dataclass(frozen=True)
-class Ridge:
-    """A weighted ridge regression for each of `PENALTIES`.
-
-    ``axes`` turns the values, followed by a 1, to where they are uncorrelated. There each penalty has its ``solutions``
-    and the ``inverses`` of the penalised spectrum. ``left_out`` is shaped (penalties, rows, targets), and has each
-    row's prediction from a fit without its group.
-    """
-
-    axes: FloatArray
-    inverses: FloatArray
-    solutions: FloatArray
-    left_out: FloatArray
-
-
-def fit_ridge(
-    read: Callable[[IntArray], FloatArray], targets: FloatArray, weights: FloatArray, groups: IntArray
-) -> Ridge:
-    """Fit the standardised values that ``read`` gives for some row numbers. The ``weights`` have a mean of 1.
-
-    Rows that share a group are left out together. The values are read a block at a time, twice.
-    """
-    pieces, root, count = _whole_groups(groups), np.sqrt(weights)[:, None], len(targets)
-    targets = targets * root
-
-    def weighted(rows: IntArray) -> FloatArray:
-        """Return the design, whose last column is the intercept's."""
-        values = read(rows)
-        return np.hstack([values, np.ones_like(values[:, :1])]) * root[rows].astype(values.dtype)
-
-    gram = moments = np.zeros(())
-    for rows in pieces:
-        design = weighted(rows)
-        gram, moments = (
-            gram + (design.T @ design).astype(float),
-            moments + design.T @ targets[rows].astype(design.dtype),
-        )
-    centre, width = gram[-1, :-1] / count, len(gram) - 1
-    spectrum, turn = np.linalg.eigh(gram[:-1, :-1] - count * np.outer(centre, centre))
-    # On these axes the values are centred and uncorrelated, so the intercept stands apart and is never shrunk.
-    axes = np.block([[turn, np.zeros((width, 1))], [-centre @ turn, 1]])
-    inverses = 1 / np.array([np.append(spectrum + penalty, count) for penalty in PENALTIES * width])
-    solutions = inverses[..., None] * (axes.T @ moments)
-
-    scores = np.empty((len(PENALTIES), *targets.shape), design.dtype)
-    for rows in pieces:
-        columns = weighted(rows) @ axes.astype(design.dtype)
-        residuals = targets[rows] - columns @ solutions.astype(design.dtype)
-        errors = _left_out_errors(columns, residuals, inverses.astype(design.dtype), groups[rows])
-        scores[:, rows] = (targets[rows] - errors) / root[rows]
-    return Ridge(axes, inverses, solutions, scores)
+def _of_classes(belief: Belief, logits: FloatArray, codes: IntArray, weights: FloatArray) -> Belief:
+    """Widen a belief for galaxies whose logits are those of no class, given the left-out ones."""
+    classes, present = logits.shape[1], np.unique(codes)
+    kinds = np.array([logits[codes == code].mean(axis=0) for code in np.resize(present, classes)])
+    # What all of a galaxy's logits share says nothing.
+    level = np.eye(classes) - 1 / classes
+    within = (logits - kinds[np.searchsorted(present, codes)]) @ level
+    covariance = (within.T * weights) @ within / len(codes)
+    variances, axes = np.linalg.eigh(covariance + _prior(covariance, len(codes)) * np.eye(classes))
+    metric = level @ axes / np.sqrt(variances)
+    growth = 1 + np.average(cdist(logits @ metric, kinds @ metric, "sqeuclidean").min(axis=1), weights=weights)
+    variance = belief.usual * np.square(belief.scatter @ level).sum() / max(classes - 1, 1)
+    # MacKay's approximation to the mean of a logistic over a Gaussian, turned round.
+    sharpening = float(np.sqrt(1 + np.pi / 8 * variance))
+    return replace(belief, scatter=belief.scatter / np.sqrt(growth), kinds=kinds, metric=metric, sharpening=sharpening)
 
 
 def fit_probe(read: Callable[[IntArray], FloatArray], codes: IntArray, groups: IntArray, classes: int) -> Probe:
-    """Fit the values that ``read`` gives, as `fit_ridge` does, with classes weighted equally."""
+    """Fit the standardised values that ``read`` gives for some row numbers, with classes weighted equally.
+
+    Rows that share a group are left out together.
+    """
     weights = class_weights(codes, classes)[codes]
     ridge = fit_ridge(read, np.eye(classes)[codes] - 1 / classes, weights, groups)
     judged, tried = drawn(len(codes), MOST_JUDGED), []
-    for left_out in ridge.left_out:
-        mixing, offset = _discriminant(left_out, codes, weights)
-        tried.append((*_best_gain(left_out[judged] @ mixing + offset, codes[judged], weights[judged]), mixing, offset))
+    for scores in ridge.left_out:
+        mixing, offset = _discriminant(scores, codes, weights)
+        tried.append((*_best_gain(scores[judged] @ mixing + offset, codes[judged], weights[judged]), mixing, offset))
     best = min(range(len(tried)), key=lambda penalty: tried[penalty][0])
     _, gain, mixing, offset = tried[best]
-    weight = gain * (ridge.axes @ ridge.solutions[best] @ mixing).T
-    return Probe(weight[:, :-1], weight[:, -1] + gain * offset, gain * (ridge.left_out[best] @ mixing + offset))
+    weight, left_out = gain * (ridge.solutions[best] @ mixing).T, gain * (ridge.left_out[best] @ mixing + offset)
+    belief = _of_classes(ridge.belief(best, gain * mixing), left_out[judged], codes[judged], weights[judged])
+    return Probe(weight[:, :-1], weight[:, -1] + gain * offset, left_out, belief)

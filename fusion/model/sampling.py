@@ -1,4 +1,4 @@
-"""MC dropout: many thinned copies of a net, evaluated together with BatchNorm frozen."""
+"""Monte Carlo passes: thinned copies of a net with BatchNorm frozen, each with a draw from the probes' posterior."""
 
 import torch
 from torch import Tensor
@@ -21,20 +21,27 @@ def _masks(passes: int, width: int, rate: float, generator: torch.Generator) -> 
     return kept * (passes / (passes - dropped))
 
 
+def _draws(passes: int, outputs: int, generator: torch.Generator) -> Tensor:
+    """Return normal draws in opposite pairs, with a variance of exactly 1 and as little correlation as can be."""
+    left, _, right = torch.linalg.svd(torch.randn(passes // 2, outputs, generator=generator), full_matrices=False)
+    draws = torch.cat([left @ right, -left @ right, torch.zeros(passes % 2, outputs)])
+    return draws / draws.square().mean(dim=0).sqrt()
+
+
 def sample_logits(net: FusionNet, inputs: Stored, passes: int = PASSES, seed: int = 0) -> FloatArray:
     """Return logits shaped (passes, galaxies, outputs).
 
-    A pass is one thinned net for all galaxies, so a galaxy's result does not depend on which others are with it.
+    A pass has one mask and one draw for all galaxies, so a galaxy's result does not depend on which others are with it.
     """
     require_range("passes", passes, *PASSES_RANGE)
     net.eval()
     generator = torch.Generator().manual_seed(seed)
     thinned = net.thinned(lambda width, rate: _masks(passes, width, rate, generator))
-    count = len(next(iter(inputs.values())))
+    draws, count = _draws(passes, net.outputs, generator), len(next(iter(inputs.values())))
     logits = torch.empty(passes, count, net.outputs)
     with torch.no_grad():
         for rows in blocks(count, max(1, BLOCK // passes)):
-            logits[:, rows] = net(tensors({name: inputs[name][rows] for name in net.widths}), thinned)
+            logits[:, rows] = net(tensors({name: inputs[name][rows] for name in net.widths}), thinned, draws)
     return logits.numpy()
 
 

@@ -19,7 +19,8 @@ from fusion.model.classes import Classes
 from fusion.model.classifier import Classifier, fit_classifier
 from fusion.model.fitting import fit_for, fit_until_best, tensors
 from fusion.model.net import Scaler
-from fusion.model.probe import PENALTIES, class_weights, fit_probe
+from fusion.model.probe import class_weights, fit_probe
+from fusion.model.ridge import PENALTIES
 from fusion.model.rows import BLOCK, Picked, Rows, withheld
 from fusion.model.sampling import sample_logits
 from fusion.morphometry.result import STATISTICS
@@ -194,7 +195,8 @@ def test_batched_passes_spread_as_ordinary_dropout_does(net):
         layer.train()
     with torch.no_grad():
         looped = torch.stack([plain(tensors(inputs)) for _ in range(300)]).numpy()
-    batched = sample_logits(net, inputs, 300)
+    plain.posteriors.clear()
+    batched = sample_logits(plain, inputs, 300)
     assert batched.std(axis=0).mean() == pytest.approx(looped.std(axis=0).mean(), rel=0.08)
     np.testing.assert_allclose(batched.mean(axis=0), looped.mean(axis=0), atol=0.25)
 
