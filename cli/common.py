@@ -66,7 +66,8 @@ PoolingOption = Annotated[
     typer.Option(help="centre reads where the galaxy is; cls is the published recipe. Default: centre, or as trained."),
 ]
 PrecisionOption = Annotated[
-    Literal["auto", "fp32", "bf16", "int8"] | None, typer.Option(help="auto is the fastest that agrees with fp32 here.")
+    Literal["auto", "fp32", "fp16", "bf16", "int8"] | None,
+    typer.Option(help="auto is the fastest that agrees with fp32 here."),
 ]
 PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
 CoverageOption = Annotated[float, typer.Option(help="How often a prediction set must hold the true class.")]

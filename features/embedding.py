@@ -3,19 +3,19 @@
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from fusion.data.arrays import ByteArray, FloatArray
+from fusion.data.arrays import FloatArray
+from fusion.data.compute.cluster import on_worker
 from fusion.data.compute.mapping import Mapped, Task
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_range
-from fusion.data.images.decoding import read_cutout
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.mapping import map_galaxies
 from fusion.data.images.pictures import Picture
@@ -28,12 +28,15 @@ from fusion.features import precision as arithmetic
 from fusion.features.backbones.backbone import Backbone
 from fusion.features.backbones.settings import EncoderSettings
 from fusion.features.framing.following import Caution
-from fusion.features.framing.frames import cut_views, most_views
+from fusion.features.framing.frames import most_views
+from fusion.features.framing.reading import Framed, read_frames
 
 # A cached embedding ends with one more number: the place of its stretch, plus this many times its cautions.
 STRETCH_CODES = 8
 # On a CPU, few enough that a layer's output stays in the cache.
-TOKENS_PER_BATCH = {"cpu": 384, "cuda": 16384}
+TOKENS_PER_BATCH = {"cpu": 384, "cuda": 16384, "mps": 4096}
+# Larger batches gain a GPU nothing, and leave cores without one to decode.
+MOST_FRAMES = 128
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ class Embedder:
         self.device = arithmetic.best_device()
         self._runner: arithmetic.Runner | None = None
         self._lock = threading.Lock()
-        self._frames_at_once = max(1, TOKENS_PER_BATCH[self.device.type] // backbone.family.tokens(settings))
+        fitting = TOKENS_PER_BATCH[self.device.type] // backbone.family.tokens(settings)
+        self._frames_at_once = min(max(1, fitting), MOST_FRAMES)
         self.precision = self._checked_precision() if precision == "auto" else precision
 
     def __getstate__(self) -> dict[str, Any]:
@@ -86,8 +90,6 @@ class Embedder:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Embedder.__init__(self, *state["arguments"])
-        if "int8" in self.precision and self.precision not in arithmetic.offered(self.backbone.family, self.device):
-            raise FusionError(f"a worker cannot compute in {self.precision}. Give --precision bf16 or fp32.")
 
     @classmethod
     def as_recorded(cls, recipe: Mapping[str, Any], backbone: Backbone, cache: Path | None) -> Embedder:
@@ -140,29 +142,29 @@ class Embedder:
         usual = self.bands == "colour" or all(isinstance(galaxy.container, Picture) for galaxy in galaxies)
         return {key: value for key, value in self.recipe.items() if not (usual and key == "bands")}
 
-    def _frames(self, galaxy: Galaxy) -> tuple[int, ByteArray]:
-        cutout = read_cutout(galaxy)
-        stretch, rgb = cutout.shown(colour=self.bands == "colour")
-        frames, caution = cut_views(self.settings, rgb, self.views, greyscale=self.greyscale, centred=cutout.is_cut)
-        caution |= Caution.EDGE if cutout.at_edge else 0
-        return list(STRETCHES).index(stretch) + STRETCH_CODES * caution, frames
-
-    def _embed(self, loaded: list[tuple[int, ByteArray]]) -> list[bytes]:
-        # A batch on each core beats all cores on one batch, and one thread decodes while another computes.
-        torch.set_num_threads(1)
+    def _ready(self) -> arithmetic.Runner:
         with self._lock:
             if self._runner is None:
-                self._runner = arithmetic.Runner(self.backbone.load(self.settings), self.precision, self.device)
-        frames = torch.from_numpy(np.concatenate([views for _, views in loaded]))
-        # Threads share a GPU in turn, so that its memory does not grow with the number of cores.
-        with self._lock if self.device.type == "cuda" else nullcontext():
-            each = torch.cat([self._runner(some) for some in frames.split(self._frames_at_once)])
+                encoder, family = self.backbone.load(self.settings), self.backbone.family
+                # A worker may lack the precision of the machine that sent it work, as a GPU lacks int8.
+                if on_worker() and self.precision not in arithmetic.offered(family, self.device):
+                    self._runner = arithmetic.fastest_correct(encoder, family, self.device)
+                else:
+                    self._runner = arithmetic.Runner(encoder, self.precision, self.device)
+        return self._runner
+
+    def _embed(self, loaded: list[Framed]) -> list[bytes]:
+        # A batch on each core beats all cores on one batch, and one thread decodes while another computes.
+        torch.set_num_threads(1)
+        runner, frames = self._ready(), torch.from_numpy(np.concatenate([views for *_, views in loaded]))
+        each = torch.cat([runner(some) for some in frames.split(self._frames_at_once)])
         embeddings = each.unflatten(0, (len(loaded), self.views)).mean(dim=1).numpy()
         if not np.isfinite(embeddings).all():
             raise FusionError(
                 f"backbone {self.backbone.name} gives embeddings that are not finite in {self.precision}."
             )
-        return [np.append(row, np.float32(code)).tobytes() for (code, _), row in zip(loaded, embeddings, strict=True)]
+        codes = [list(STRETCHES).index(stretch) + STRETCH_CODES * caution for stretch, caution, _ in loaded]
+        return [row.tobytes() for row in np.column_stack([embeddings, np.array(codes, np.float32)])]
 
     def __call__(self, galaxies: Sequence[Galaxy], where: object) -> Embedded:
         """Embed the galaxies that can be read. ``where`` names them if none can."""
@@ -170,7 +172,9 @@ class Embedder:
         # Results wait in a temporary file, so that a large sample is not held both as bytes and as an array.
         keep = SpillFile(self.cache and self.cache.parent).keep
         recipe = digest(self.recipe_for(galaxies))
-        task = Task("Embedding", recipe, self._frames, self._embed, batch_size=batch_size, keep=keep)
+        frames = partial(read_frames, self.settings, self.views, self.greyscale, self.bands == "colour")
+        task = Task("Embedding", recipe, frames, self._embed, batch_size, keep=keep)
+        task = task if self.device.type == "cpu" else replace(task, parallel="feeding")
         threads = torch.get_num_threads()
         try:
             mapped = map_galaxies(galaxies, task, self.cache, workers=threads)

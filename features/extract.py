@@ -67,7 +67,7 @@ def extract_features(
         "centre" weights the features where the galaxy is, and "cls" takes the network's own summary of the image.
         None is "centre", or whatever a fine-tuned backbone was trained through.
     precision
-        "fp32", "bf16" or "int8". "auto" takes the fastest of these that agrees with fp32 on this machine.
+        "fp32", "fp16", "bf16" or "int8". "auto" takes the fastest of these that agrees with fp32 on this machine.
     views
         Average over this many flips, quarter turns and zooms: up to 16 for "centre" and 8 for "cls".
     greyscale

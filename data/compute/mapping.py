@@ -4,13 +4,15 @@ import os
 import platform
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from fusion.data.compute.cluster import clustered, on_worker, run_all, slots
+from fusion.data.compute.cluster import Preference, clustered, on_worker, run_all, slots
+from fusion.data.compute.feeding import feeders
 from fusion.data.compute.progress import progress_bar
 from fusion.data.errors import FusionError, GalaxyError, is_full_disk
 from fusion.data.storage.cache import open_cache
@@ -18,6 +20,10 @@ from fusion.data.storage.cache import open_cache
 SECONDS_BETWEEN_SAVES = 1.0
 # Sending work out costs about the same whatever its size, but each core needs several parcels to end with the rest.
 MOST_BATCHES_PER_PARCEL, FEWEST_PARCELS_PER_SLOT = 40, 6
+# Threads finish fewer batches than this before other processes could start.
+FEWEST_BATCHES_TO_FEED = 24
+
+type Loader = Callable[[Sequence[Any]], tuple[dict[str, Any], dict[str, GalaxyError]]]
 
 
 class Item(Protocol):
@@ -43,7 +49,8 @@ class Task:
     ``each`` takes one galaxy and may raise `GalaxyError`; ``together`` turns a batch of its results into bytes,
     and by default takes them to be bytes already. ``recipe`` must name every setting that shapes a result.
     With ``parallel="processes"``, or on a cluster, the functions must be picklable. ``keep`` is applied here to each
-    result as it arrives, for a task whose results are too large to hold.
+    result as it arrives, for a task whose results are too large to hold. With ``parallel="feeding"``, ``each`` runs in
+    other processes and ``together`` in this one, which has the GPU.
     """
 
     description: str
@@ -51,7 +58,7 @@ class Task:
     each: Callable[[Any], Any]
     together: Callable[[list[Any]], Sequence[bytes]] = list
     batch_size: int = 16
-    parallel: Literal["threads", "processes"] = "threads"
+    parallel: Literal["threads", "processes", "feeding"] = "threads"
     keep: Callable[[bytes], Any] = bytes
 
 
@@ -95,12 +102,14 @@ def map_cached[T: Item](
                 else:
                     results[galaxy.id] = task.keep(cached)
         waiting, known = sorted((galaxy for galaxy in galaxies if galaxy.id in keys), key=order), len(results)
-        work, shares = partial(_run_parcel, replace(task, keep=bytes), files), _parcels(waiting, task, workers)
+        shares = _parcels(waiting, task, workers)
+        prefer: Preference = "processes" if task.parallel == "processes" else "threads"
         unsaved: list[tuple[str, bytes]] = []
         saved_at = time.monotonic()
-        with progress_bar(task.description, len(waiting)) as advance:
+        with progress_bar(task.description, len(waiting)) as advance, _loader(task, len(shares), workers) as load:
+            work = partial(_run_parcel, load, task.together, task.batch_size, files)
             try:
-                for done in run_all(work, shares, workers=workers, prefer=task.parallel):
+                for done in run_all(work, shares, workers=workers, prefer=prefer):
                     for name, outcome in done.items():
                         if isinstance(outcome, GalaxyError):
                             failures[name] = str(outcome)
@@ -144,12 +153,31 @@ def _parcels[T: Item](galaxies: Sequence[T], task: Task, workers: int | None) ->
     return list(parcels(galaxies, batches * task.batch_size))
 
 
+@contextmanager
+def _loader(task: Task, count: int, workers: int | None) -> Iterator[Loader]:
+    """Yield what applies ``task.each`` to one of ``count`` batches."""
+    load = partial(_load, task.each)
+    if task.parallel != "feeding" or count < FEWEST_BATCHES_TO_FEED or clustered() or on_worker():
+        yield load
+        return
+    # Each thread waits for its own batch, so no more are held than there are threads, however slow the GPU is.
+    with feeders(load, slots(workers)) as start:
+        yield lambda batch: start(batch).result()
+
+
 def _run_parcel[T: Item](
-    task: Task, files: Callable[[T], Sequence[Path]], parcel: Sequence[T]
+    load: Loader,
+    together: Callable[[list[Any]], Sequence[bytes]],
+    batch_size: int,
+    files: Callable[[T], Sequence[Path]],
+    parcel: Sequence[T],
 ) -> dict[str, bytes | GalaxyError]:
     outcomes: dict[str, bytes | GalaxyError] = {}
-    for start in range(0, len(parcel), task.batch_size):
-        outcomes |= _run_batch(task, parcel[start : start + task.batch_size])
+    for start in range(0, len(parcel), batch_size):
+        loaded, failures = load(parcel[start : start + batch_size])
+        outcomes |= failures
+        if loaded:
+            outcomes.update(zip(loaded, together(list(loaded.values())), strict=True))
     # These files were there for its key. One worker without the mount must not pass for some bad galaxies.
     for galaxy in parcel if on_worker() else ():
         for path in files(galaxy) if isinstance(outcomes[galaxy.id], GalaxyError) else ():
@@ -161,19 +189,16 @@ def _run_parcel[T: Item](
     return outcomes
 
 
-def _run_batch(task: Task, batch: Sequence[Item]) -> dict[str, bytes | GalaxyError]:
-    outcomes: dict[str, bytes | GalaxyError] = {}
-    loaded = {}
+def _load(each: Callable[[Any], Any], batch: Sequence[Item]) -> tuple[dict[str, Any], dict[str, GalaxyError]]:
+    loaded, failures = {}, {}
     for galaxy in batch:
         try:
-            loaded[galaxy.id] = task.each(galaxy)
+            loaded[galaxy.id] = each(galaxy)
         except GalaxyError as error:
-            outcomes[galaxy.id] = GalaxyError(str(error))
+            failures[galaxy.id] = GalaxyError(str(error))
         # Decoders and numerics fail in ways of their own, and one galaxy must not end the batch.
         except Exception as error:
             if isinstance(error, MemoryError) or is_full_disk(error):
                 raise
-            outcomes[galaxy.id] = GalaxyError(f"{galaxy.path or galaxy.id}: {type(error).__name__}: {error}")
-    if loaded:
-        outcomes.update(zip(loaded, task.together(list(loaded.values())), strict=True))
-    return outcomes
+            failures[galaxy.id] = GalaxyError(f"{galaxy.path or galaxy.id}: {type(error).__name__}: {error}")
+    return loaded, failures

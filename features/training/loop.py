@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,22 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
-from torch.utils.data import DataLoader, Dataset
 
 from fusion.data.arrays import ByteArray
+from fusion.data.compute.cluster import on_worker
+from fusion.data.compute.feeding import ahead
 from fusion.data.compute.progress import note, progress_bar
 from fusion.data.errors import FusionError
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.stores import reading
-from fusion.features.precision import autocast, has_fast_bf16
+from fusion.features.precision import autocast, has_fast_bf16, sent, without_tf32
 from fusion.features.training.depthwise import speed_up
 from fusion.features.training.pixel_cache import PixelCache
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 WARM_UP_SHARE = 0.05
 SETTLING_BATCHES = 4
+FP16_LOSS_SCALE = 1024.0
 
 
 @dataclass(frozen=True)
@@ -53,26 +56,28 @@ class LoopSettings:
 
 def training_precision(device: torch.device) -> str:
     """Return the faster arithmetic for training."""
-    return "bf16" if has_fast_bf16(device) else "fp32"
+    return "bf16" if has_fast_bf16(device) else "fp16" if device.type == "cuda" else "fp32"
 
 
 def loader_count(device: torch.device, size: int) -> int:
     """Return how many loader processes pay. On a CPU the network is far more work, and wants every core."""
-    return min(8, cpu_count() - 1) if device.type == "cuda" and size >= 128 else 0
+    return min(8, cpu_count() - 1) if device.type != "cpu" and size >= 96 else 0
+
+
+def _frames(
+    pixels: PixelCache, frame: Callable[[ByteArray, int], ByteArray], draws: Sequence[tuple[int, int]]
+) -> ByteArray:
+    return np.stack([frame(pixels[row], seed) for row, seed in draws])
 
 
 @dataclass(frozen=True)
-class Examples(Dataset[tuple[Tensor, Tensor]]):
+class Examples:
     """Some ``rows`` of a pixel cache and their ``targets``. ``frame`` takes an image and a seed."""
 
     pixels: PixelCache
     rows: Sequence[int]
     targets: Tensor
     frame: Callable[[ByteArray, int], ByteArray]
-
-    def __getitem__(self, draw: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        index, seed = draw
-        return torch.from_numpy(np.array(self.frame(self.pixels[self.rows[index]], seed))), self.targets[index]
 
     def batches(self, settings: LoopSettings, rng: np.random.Generator | None = None) -> Iterator[list[Tensor]]:
         """Yield batches in order, or shuffled and of even sizes by ``rng``.
@@ -82,19 +87,21 @@ class Examples(Dataset[tuple[Tensor, Tensor]]):
         count = len(self.rows)
         order = np.arange(count) if rng is None else rng.permutation(count)
         seeds = np.zeros(count, int) if rng is None else rng.integers(2**31, size=count)
-        draws = [
-            [(int(index), int(seeds[index])) for index in batch]
-            for batch in np.array_split(order, math.ceil(count / settings.batch_size))
-        ]
-        yield from DataLoader(self, batch_sampler=draws, num_workers=settings.loaders, generator=torch.Generator())
+        batches = np.array_split(order, math.ceil(count / settings.batch_size))
+        draws = ([(self.rows[index], int(seeds[index])) for index in batch.tolist()] for batch in batches)
+        # A cluster's worker may not start processes.
+        made = ahead(partial(_frames, self.pixels, self.frame), draws, 0 if on_worker() else settings.loaders)
+        for frames, batch in zip(made, batches, strict=True):
+            yield [torch.from_numpy(frames), self.targets[batch]]
 
 
+@without_tf32()
 def outputs(model: nn.Module, examples: Examples, settings: LoopSettings) -> Tensor:
     """Return a model's outputs for examples, in order, with dropout off and BatchNorm frozen."""
     device = next(model.parameters()).device
     model.eval()
     with torch.no_grad(), autocast(settings.precision, device):
-        return torch.cat([model(frames.to(device)).float().cpu() for frames, _ in examples.batches(settings)])
+        return torch.cat([model(sent(frames, device)).float() for frames, _ in examples.batches(settings)]).cpu()
 
 
 def _changing(model: nn.Module) -> dict[str, Tensor]:
@@ -134,6 +141,7 @@ def best_epoch(history: Sequence[dict[str, float]]) -> int:
     return int(np.nanargmin([epoch["val_loss"] for epoch in history]))
 
 
+@without_tf32()
 def run_epoch(
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
@@ -149,6 +157,8 @@ def run_epoch(
     speed_up(model)
     model.train()
     total = torch.zeros((), device=device)
+    # Small gradients vanish in fp16 unless the loss is scaled up. A step that then overflows is skipped.
+    scaler = torch.amp.GradScaler(device.type, FP16_LOSS_SCALE, enabled=settings.precision == "fp16")
     with progress_bar(f"Epoch {epoch}", len(train.rows), transient=True) as advance:
         for step, (frames, targets) in enumerate(train.batches(settings, rng)):
             if settings.cosine:
@@ -157,12 +167,14 @@ def run_epoch(
                     peak = group.setdefault("peak_lr", group["lr"])
                     group["lr"] = peak * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
             with autocast(settings.precision, device):
-                predicted = model(frames.to(device))
-            value = loss(predicted.float(), targets.to(device))
+                predicted = model(sent(frames, device))
+            value = loss(predicted.float(), sent(targets, device))
             optimiser.zero_grad()
-            value.backward()
+            scaler.scale(value).backward()
+            scaler.unscale_(optimiser)
             nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimiser.step()
+            scaler.step(optimiser)
+            scaler.update()
             total += value.detach()
             advance(len(frames))
     if not total.isfinite():
@@ -170,6 +182,7 @@ def run_epoch(
     return float(total) / steps
 
 
+@without_tf32()
 def _settle(model: nn.Module, train: Examples, settings: LoopSettings) -> None:
     """Measure BatchNorm's statistics afresh.
 

@@ -25,6 +25,8 @@ from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.mapping import map_galaxies
 from fusion.data.sources.fields import simulate_field
 from fusion.data.sources.simulate import simulate_hdf5
+from fusion.features.backbones.backbone import open_backbone
+from fusion.features.embedding import Embedder
 from fusion.features.store import Features
 
 IMPATIENT = {"distributed.comm.timeouts.connect": "0.2s"}
@@ -115,13 +117,13 @@ def test_killing_a_worker_loses_nothing(cluster, finished, survey, backbone, tmp
     def die_in_the_second_batch():
         from fusion.data.compute import mapping
 
-        run_batch = mapping._run_batch
+        load = mapping._load
 
         def once(*arguments):
-            mapping._run_batch = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-            return run_batch(*arguments)
+            mapping._load = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+            return load(*arguments)
 
-        mapping._run_batch = once
+        mapping._load = once
 
     victim, survivor = client.nthreads()
     client.run(die_in_the_second_batch, workers=[victim])
@@ -309,3 +311,11 @@ def test_a_run_that_loses_its_last_worker_says_so_and_goes_on_with_the_next(doom
         finally:
             limit.cancel()
     assert notes == ["The cluster has no workers. Waiting for some."]
+
+
+def test_workers_that_lack_a_precision_use_one_that_agrees_with_fp32(scheduler, on_workers, survey, backbone):
+    opened, galaxies = open_backbone(backbone), fusion.open_source(survey[0]).galaxies()[:3]
+    exact = Embedder(opened, opened.settings, "fp32", 1, False, None)(galaxies, "here").embeddings
+    with fusion.on_cluster(scheduler), on_workers():
+        found = Embedder(opened, opened.settings, "fp16", 1, False, None)(galaxies, "there").embeddings
+    assert np.linalg.norm(found - exact) < 0.1 * np.linalg.norm(exact)

@@ -133,7 +133,9 @@ def test_a_worker_that_outlives_its_command_writes_nothing(survey, votes, tmp_pa
     assert not list(tmp_path.rglob(f"*{cell.name}*"))
     # It would have been scored at the mean zoom of its training.
     plate = trainer.pixels[trainer.design.rows("test")[0]]
-    np.testing.assert_array_equal(trainer.examples(cell, "test")[0, 0][0], cut_frame(plate, 32, 1.34))
+    np.testing.assert_array_equal(
+        next(trainer.examples(cell, "test").batches(trainer.prepare(cell)[2]))[0][0], cut_frame(plate, 32, 1.34)
+    )
 
 
 def test_a_split_without_a_val_part_gives_up_a_tenth_of_its_training_side(study, survey, votes, tmp_path):
