@@ -1,6 +1,7 @@
 """A backbone on disk: what it is, how it is read, and which galaxies it has seen. Opening one loads no weights."""
 
 import json
+import pickle
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -54,15 +55,31 @@ class Backbone:
         """A hash of the weights and of the network they belong to."""
         return digest(self.weights_digest, self.family.name, self.config)
 
+    @property
+    def weights(self) -> Path:
+        """The file of weights."""
+        return hub.weights_in(self.folder) or self.folder / hub.WEIGHTS
+
     def read_weights(self) -> State:
-        """Return the stored tensors by name."""
+        """Return the stored tensors by name. A pickle is read by torch's loader that takes nothing but tensors."""
+        import torch
         from safetensors.torch import load_file
 
-        return load_file(self.folder / hub.WEIGHTS)
+        if (path := self.weights).name == hub.WEIGHTS:
+            return load_file(path)
+        refusal = f"{path}: damaged, or it holds more than tensors, and code that comes with weights is never run."
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        # A file that is no pickle fails in whichever way its bytes lead the reader.
+        except (pickle.UnpicklingError, EOFError, LookupError, RuntimeError, ValueError, OSError) as error:
+            raise FusionError(refusal) from error
+        if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
+            raise FusionError(refusal)
+        return state
 
     def load(self, settings: EncoderSettings) -> Encoder:
         """Load the network, as far as the settings need it."""
-        weights = self.folder / hub.WEIGHTS
+        weights = self.weights
         try:
             if self.settings is None:
                 return self.family.build_published(self, settings)
@@ -77,7 +94,7 @@ class Backbone:
     def copy_to(self, folder: Path) -> None:
         """Make a new folder that opens as the same backbone."""
         folder.mkdir()
-        for name in (hub.WEIGHTS, hub.CONFIG, *self.family.extra_files, RECORD, GALAXIES):
+        for name in (self.weights.name, hub.CONFIG, *self.family.extra_files, RECORD, GALAXIES):
             if (self.folder / name).exists():
                 shutil.copyfile(self.folder / name, folder / name)
 
@@ -99,7 +116,7 @@ def read_published_json(path: Path) -> dict[str, Any]:
 def _download(repo: str) -> Path:
     """Fetch the configuration first, so that no weights are downloaded for a model that cannot be used."""
     family = family_of(read_published_json(hub.fetch(repo, hub.CONFIG) / hub.CONFIG), repo)
-    return hub.fetch(repo, hub.CONFIG, *family.extra_files, hub.WEIGHTS)
+    return hub.fetch(repo, hub.CONFIG, *family.extra_files, weights=True)
 
 
 def open_backbone(name: str | Path) -> Backbone:
@@ -107,9 +124,8 @@ def open_backbone(name: str | Path) -> Backbone:
     local = Path(name).is_dir()
     label = str(Path(name).resolve()) if local else hub.repository(str(name))
     folder = Path(label) if local else _download(label)
-    weights = folder / hub.WEIGHTS
-    if not weights.is_file():
-        raise FusionError(f"{folder}: no {hub.WEIGHTS} here. Weights in pickle files are never loaded.")
+    if (weights := hub.weights_in(folder)) is None:
+        raise FusionError(f"{folder}: no {hub.WEIGHTS} or {hub.PICKLED_WEIGHTS} here.")
     weights_digest = _digest(weights, weights.stat().st_ctime_ns, weights.stat().st_ino)
     if (folder / RECORD).exists():
         record = read_json(folder / RECORD)
@@ -131,7 +147,7 @@ def find_backbone(about: Mapping[str, Any], workdir: Path, first: Path | None = 
         raise FusionError("the features were imported, so their backbone is unknown.")
     inside = [workdir / "backbone", workdir / "model" / "backbone", *sorted(workdir.glob("earlier/*/backbone"))]
     recorded, given = Path(about["backbone"]), [first] if first else []
-    folders = [folder for folder in (*given, recorded, *inside) if (folder / hub.WEIGHTS).exists()]
+    folders = [folder for folder in (*given, recorded, *inside) if hub.weights_in(folder)]
     for name in folders if recorded.is_absolute() else [*(set(given) & set(folders)), about["backbone"]]:
         if (backbone := open_backbone(name)).identity == about["recipe"]["weights"]:
             return backbone

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
 
 # Digests of the released weights.
 BASE, SMALL = "d73036b56966966d07975d696bde3317", "ae1e99fcefd534ed978cdeb8326f0803"
+REVISIONS = {
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+}
 # Each file of damped directions holds for the weights that it was measured on.
 DAMPING = {BASE: "steady-dinov2-base-1"}
 # The most epochs and the peak learning rate, by method.
@@ -21,6 +25,7 @@ class Dinov2(Family):
     name = "dinov2"
     everyday_names = ("facebook/dinov2-",)
     everyday_digests = (BASE, SMALL)
+    revisions = REVISIONS
     int8 = True
 
     def recognises(self, config: Config) -> bool:

@@ -6,7 +6,7 @@ from fusion.data.compute.progress import note
 from fusion.data.errors import FusionError
 from fusion.features.backbones.registry import families
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, PICKLED_WEIGHTS = "config.json", "model.safetensors", "pytorch_model.bin"
 
 
 def repository(name: str) -> str:
@@ -23,21 +23,37 @@ def repository(name: str) -> str:
     )
 
 
-def fetch(repo: str, *files: str) -> Path:
-    """Return a folder with some files of a repository. The network is used only if they are not here."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+def weights_in(folder: Path) -> Path | None:
+    """Return a folder's file of weights, in the safetensors format if it has both kinds."""
+    return next((path for name in (WEIGHTS, PICKLED_WEIGHTS) if (path := folder / name).is_file()), None)
 
+
+def fetch(repo: str, *files: str, weights: bool = False) -> Path:
+    """Return a folder with some files of a repository, and its ``weights``. The network is used only if need be."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    pinned = next((family.revisions[repo] for family in families().values() if repo in family.revisions), None)
     try:
-        cached = [try_to_load_from_cache(repo, file) for file in files]
-        if not all(isinstance(path, str) for path in cached):
-            if WEIGHTS in files:
-                note(f"Downloading {repo} from Hugging Face.")
-            cached = [hf_hub_download(repo, file) for file in files]
+        # Earlier releases cached the main branch, and a machine without a network has nothing else.
+        for revision in (pinned, None):
+            cached = [try_to_load_from_cache(repo, file, revision=revision) for file in files]
+            if all(isinstance(path, str) for path in cached):
+                folder = Path(str(cached[0])).parent
+                if not weights or weights_in(folder):
+                    return folder
+        if weights:
+            note(f"Downloading {repo} from Hugging Face.")
+            try:
+                hf_hub_download(repo, WEIGHTS, revision=pinned)
+            except RemoteEntryNotFoundError:
+                hf_hub_download(repo, PICKLED_WEIGHTS, revision=pinned)
+        paths = [hf_hub_download(repo, file, revision=pinned) for file in files]
     # The hub's client raises its HTTP library's errors as well as its own.
     except Exception as error:
         raise FusionError(
             f"backbone {repo!r} is not a folder and cannot be downloaded ({str(error).strip().splitlines()[0]}).\n"
-            f"Without a network, copy {WEIGHTS} and the .json files from https://huggingface.co/{repo} "
-            "into a folder and pass it as --backbone."
+            f"Without a network, copy {WEIGHTS} (or else {PICKLED_WEIGHTS}) and the .json files from "
+            f"https://huggingface.co/{repo} into a folder and pass it as --backbone."
         ) from error
-    return Path(str(cached[0])).parent
+    return Path(paths[0]).parent

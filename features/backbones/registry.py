@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from fusion.data.errors import FusionError
 from fusion.features.backbones.settings import EncoderSettings
@@ -50,6 +50,8 @@ class Family:
     # Models pretrained on everyday photographs: how their names start, and digests that tell copies in any folder.
     everyday_names: tuple[str, ...] = ()
     everyday_digests: tuple[str, ...] = ()
+    # The commit to download, by repository, so that a change to the main branch changes no result.
+    revisions: ClassVar[Mapping[str, str]] = {}
     # Whether its encoders implement `Encoder.quantised`.
     int8 = False
 

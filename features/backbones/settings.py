@@ -21,6 +21,8 @@ class EncoderSettings:
     the patch features under a central Gaussian of ``sigma`` (a share of the frame). A transformer runs ``blocks``
     blocks on the ``tokens`` patches nearest the centre, where None means all, and the last ``mixed`` blocks are
     averaged. ``damping`` names a file of directions in which the embedding is shrunk.
+
+    With ``unit_range`` the network takes pixels from 0 to 1, whatever statistics its configuration gives.
     """
 
     pooling: str
@@ -34,6 +36,7 @@ class EncoderSettings:
     damping: str | None = None
     grey: bool = False
     zoom: float = 1
+    unit_range: bool = False
 
     @classmethod
     def plain(cls, pooling: str, size: int, field: float) -> EncoderSettings:
@@ -48,6 +51,6 @@ class EncoderSettings:
     @property
     def record(self) -> dict[str, Any]:
         """The fields as they are stored and hashed. The optional ones stand only where they matter."""
-        unused = {"span": None, "mixed": 1, "damping": None, "grey": False, "zoom": 1}
+        unused = {"span": None, "mixed": 1, "damping": None, "grey": False, "zoom": 1, "unit_range": False}
         used = {name: value for name, value in asdict(self).items() if (name, value) not in unused.items()}
         return {"steadying" if name == "damping" else name: value for name, value in used.items()}

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 PREPROCESSOR = "preprocessor_config.json"
 VIT_BASE, RESNET_50 = "1cea07110a4a47edc51420b2dda6f3b8", "9c6061af1f450bb0847e529fd742aa50"
+REVISIONS = {"google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"}
 # A class token and four registers. More tokens than that beside the patches could lie anywhere among them.
 MOST_LEADING_TOKENS = 5
 
@@ -111,6 +112,7 @@ class Transformers(Family):
     extra_files = (PREPROCESSOR,)
     everyday_names = ("google/vit-", "microsoft/resnet-", "microsoft/swin-", "facebook/convnext-", "facebook/deit-")
     everyday_digests = (VIT_BASE, RESNET_50)
+    revisions = REVISIONS
 
     def recognises(self, config: Config) -> bool:
         takes_images = config.keys() & {"num_channels", "image_size", "vision_config"}

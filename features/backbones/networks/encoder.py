@@ -30,7 +30,8 @@ def gaussian_weights(distances: FloatArray, sigma: float) -> FloatArray:
 class Encoder(nn.Module):
     """Maps frames, as bytes shaped (n, size, size, channels), to embeddings. ``network`` holds all weights.
 
-    ``embed`` takes the encoder and normalised pixels. Without it, the network's output is the embedding.
+    ``embed`` takes the encoder and normalised pixels. Without it, the network's output is the embedding. With
+    one ``mean`` the network has one channel, and sees the mean of a frame's colours.
     """
 
     network: Any
@@ -49,6 +50,8 @@ class Encoder(nn.Module):
         self.std = nn.Buffer(255 * torch.tensor(std), persistent=False)
 
     def forward(self, frames: Tensor) -> Tensor:
+        if len(self.mean) < frames.shape[-1]:
+            frames = frames.float().mean(dim=-1, keepdim=True)
         # The permuted view is channels-last, which convolutions prefer.
         pixels = ((frames - self.mean) / self.std).permute(0, 3, 1, 2)
         return self.embed(self, pixels) if self.embed else self.network(pixels)

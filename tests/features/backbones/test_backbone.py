@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import fusion
-from fusion.features.backbones.backbone import open_backbone
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
+from fusion.features.backbones.dinov2 import REVISIONS
 from fusion.features.backbones.settings import EncoderSettings
 
 
@@ -41,3 +42,14 @@ def test_settings_are_stored_under_the_keys_that_caches_and_models_hold():
     record = {"pooling": "centre", "size": 224, "field": 1, "sigma": 0.0625, "blocks": 9, "tokens": 88}
     record |= {"span": 4.5, "mixed": 2, "steadying": "steady-dinov2-base-1"}
     assert list(EncoderSettings.from_record(record).record.items()) == list(record.items())
+
+
+@pytest.mark.parametrize("commit", [REVISIONS[DEFAULT_BACKBONE], 40 * "0"], ids=["pinned", "of an earlier release"])
+def test_cached_weights_are_found_without_a_network(commit, foreign_backbone, tmp_path):
+    cached = tmp_path / "models--facebook--dinov2-base"
+    for each in {commit, 40 * "0"}:
+        shutil.copytree(foreign_backbone, cached / "snapshots" / each)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(40 * "0")
+    done = python("print(open_backbone('dinov2-base').folder.name)", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    assert done.stdout.strip() == commit, done.stderr
