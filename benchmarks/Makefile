@@ -8,16 +8,19 @@ FROZEN := $(OUT)/galaxy10/default
 votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
-	morphometry copies audit epochs tree grid commands scale mosaics sdss-field containers
+	morphometry copies audit epochs tree grid commands further scale mosaics sdss-field containers
 
-.PHONY: all $(NAMES)
+# Not part of all: one is a share of further, and the other needs a GPU.
+BY_NAME := quick gpu
+
+.PHONY: all $(NAMES) $(BY_NAME)
 .NOTPARALLEL:
 .ONESHELL:
 .SHELLFLAGS := -ec
 
 all: $(NAMES)
 
-$(NAMES): %: $(OUT)/%.txt
+$(NAMES) $(BY_NAME): %: $(OUT)/%.txt
 	@cat $<
 
 $(OUT)/%.txt:
@@ -33,6 +36,11 @@ $(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuni
 define extraction
 rm -rf $(OUT)/galaxy10
 $(PYTHON) benchmarks/extraction.py $(GALAXY10) $(OUT)/galaxy10 $(PHOTOMETRY)
+endef
+
+define gpu
+rm -rf $(OUT)/gpu
+$(PYTHON) benchmarks/gpu.py $(DATA)/gz2-folders-1250 $(OUT)/gpu
 endef
 
 define containers
@@ -89,6 +97,8 @@ tree = $(FUSION) study $(call votes,gz2-tree-1000) --image-size 64 --jobs 2 -w $
 	--augmentations rotation+flip,none --fractions 0.25,0.5,1
 
 commands = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated
+further = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated --further
+quick = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated --quick
 scale = $(PYTHON) benchmarks/scale.py $(OUT)/simulated
 mosaics = $(PYTHON) benchmarks/mosaics.py
 sdss-field = $(PYTHON) benchmarks/sdss_field.py $(DATA)/sdss-field $(OUT)/sdss-field

@@ -42,6 +42,7 @@ class Results:
         if arguments.again and folder.exists():
             shutil.rmtree(folder)
         folder.mkdir(parents=True, exist_ok=True)
+        self.failed: list[str] = []
         self.folder, self.file = folder, folder / "results.json"
         self.found: dict[str, dict[str, Any]] = json.loads(self.file.read_text()) if self.file.exists() else {}
 
@@ -49,9 +50,17 @@ class Results:
         """Run the command that a step's name has in backticks."""
         arguments = step.split("`")[1], *given, "-w", workdir
         if f"{size:,}" not in self.found.setdefault(step, {}) and time.monotonic() < self.deadline:
-            result = self.found[step][f"{size:,}"] = _measure(list(map(str, arguments)), self.folder / "log.txt")
+            if (result := _measure(list(map(str, arguments)), self.folder / "log.txt")) is None:
+                self.failed.append(f"{step} on {size:,}")
+                return
+            self.found[step][f"{size:,}"] = result
             self.file.write_text(json.dumps(self.found, indent=1))
             print(f"{size:>7,} {step}: {result}", file=sys.stderr, flush=True)
+
+    def require_all(self) -> None:
+        """End with an error if any command did."""
+        if self.failed:
+            raise SystemExit(f"Failed: {'; '.join(self.failed)}. See {self.folder / 'log.txt'}")
 
     def cells(self, step: str, size: int, *names: str) -> list[str]:
         """Return some of a measurement's figures, or dashes."""
@@ -59,7 +68,7 @@ class Results:
         return [f"{result[name]:.{2 if name == 'gb' else 1}f}" if result else "–" for name in names]
 
 
-def _measure(arguments: list[str], log: Path) -> dict[str, Any]:
+def _measure(arguments: list[str], log: Path) -> dict[str, Any] | None:
     import psutil
 
     told = log.with_name("function.json")
@@ -76,7 +85,7 @@ def _measure(arguments: list[str], log: Path) -> dict[str, Any]:
                     peak = max(peak, sum(each.memory_info().rss for each in [child, *child.children(recursive=True)]))
         seconds = time.perf_counter() - start
     if status not in GOOD_STATUS:
-        raise SystemExit(f"fusion {' '.join(arguments)} ended with status {status}; see {log}")
+        return None
     inside = json.loads(told.read_text())
     # Sampling can miss a spike, which the main process's own high-water mark does not.
     return {"command": round(seconds, 2), "gb": round(max(peak, inside.pop("peak")) / 1e9, 3), **inside}
@@ -87,6 +96,7 @@ def _run_command(told: Path, arguments: list[str]) -> None:
     from fusion.cli.app import main
 
     name, found = FUNCTIONS.get(arguments[0], arguments[0].replace("-", "_")), {}
+    name = "import_features" if "--import" in arguments else name
     function = getattr(fusion, name)
 
     def timed(*given: Any, **named: Any) -> Any:

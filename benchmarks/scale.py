@@ -68,6 +68,7 @@ def main() -> None:
 
     columns = [f"{size:,} ({unit})" for unit in ("s", "GB") for size in sizes]
     print_table(["Step", *columns, "Ratio of times", "Computed"], map(row, results.found))
+    results.require_all()
 
 
 if __name__ == "__main__":
