@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import fusion
-from fusion.cli import conclude, prepare, study, whole
+from fusion.cli import conclude, prepare, search, study, whole
 from fusion.cli.download import download
 from fusion.cli.morphometry import morphometry
 from fusion.cli.predict import predict
@@ -31,10 +31,11 @@ for command in (
     *(whole.demo, whole.run, download),
     *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
     *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, predict),
+    *(search.similar, search.outliers),
     *(study.study, study.predict_votes),
 ):
     # Left to itself, the list of commands cuts each summary short.
-    app.command(short_help=command.__doc__)(command)
+    app.command(short_help=command.__doc__, cls=search.Similar if command is search.similar else None)(command)
 
 
 def _say_version(asked: bool) -> None:

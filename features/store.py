@@ -59,8 +59,8 @@ class Features:
             dataset.to_zarr(partial, zarr_format=2, encoding=encoding)
 
     @classmethod
-    def read(cls, path: Path) -> Features:
-        """Read what `write` stored."""
+    def read(cls, path: Path, *, on_disk: bool = False) -> Features:
+        """Read what `write` stored. Embeddings that are left ``on_disk`` give an array when they are indexed."""
         with reading(path), xr.open_zarr(path, chunks=None) as dataset:
             about = check_version(path, dataset.attrs)
             # These find a chunk that was lost before the store had a receipt. Only positions may all be unknown.
@@ -76,6 +76,5 @@ class Features:
                 seen["fingerprint"] = [spill.keep(row.tobytes()) for chunk in chunks for row in chunk]
                 table = pd.DataFrame(seen, pd.Index(dataset["seen_id"].values.tolist(), name="id"))
                 provenance = Provenance(table[list(COLUMNS)].astype(COLUMNS), provenance.doubt)
-            return cls(
-                pd.Index(dataset["galaxy"].values.tolist(), name="id"), dataset["embedding"].values, provenance, about
-            )
+            embeddings: Any = zarr.open_array(path / "embedding", mode="r") if on_disk else dataset["embedding"].values
+            return cls(pd.Index(dataset["galaxy"].values.tolist(), name="id"), embeddings, provenance, about)

@@ -25,6 +25,9 @@ from .steps.pipeline import run as run
 from .steps.prediction import predict as predict
 from .steps.results import Ablation as Ablation
 from .steps.results import Metrics as Metrics
+from .steps.searching import Search as Search
+from .steps.searching import outliers as outliers
+from .steps.searching import similar as similar
 from .steps.study import run_study as run_study
 from .steps.training import train as train
 from .steps.uncertainty import estimate_uncertainty as estimate_uncertainty

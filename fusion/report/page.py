@@ -192,9 +192,6 @@ def write_sections(
 ) -> None:
     """Store sections, each a title and its items, and write ``report.html`` from those of ``order`` that are there."""
     stamp = ", ".join(dict.fromkeys(each["words"].split(":")[0] for each in warnings_for(marks))) if marks else ""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fusion.report", "."), autoescape=True, trim_blocks=True
-    )
     figures = folder / layout.FIGURES
     with together():
         for name, (words, items) in sections.items():
@@ -206,6 +203,14 @@ def write_sections(
                 write_json({"name": name, "title": words, "content": content}, written / layout.SECTION_RECORD)
         records = [pending(figures / name) / layout.SECTION_RECORD for name in order]
         stored = [read_json(path) for path in records if path.exists()]
-        with atomic_path(folder / layout.REPORT) as partial:
-            html = environment.get_template("report.html").render(title=title, top=_top(stored), sections=stored)
-            partial.write_text(html, encoding="utf-8")
+        write_page(folder / layout.REPORT, title, stored)
+
+
+def write_page(path: Path, title: str, sections: Sequence[Mapping[str, Any]]) -> None:
+    """Write a self-contained page of sections, each with a ``name``, a ``title`` and items as its ``content``."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fusion.report", "."), autoescape=True, trim_blocks=True
+    )
+    html = environment.get_template("report.html").render(title=title, top=_top(sections), sections=sections)
+    with atomic_path(path) as partial:
+        partial.write_text(html, encoding="utf-8")

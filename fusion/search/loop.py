@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.search.learner import class_scores
+from fusion.data.sources.label_store import MODEL, RANDOM
+from fusion.search.learner import Learner, leads
 from fusion.search.progress import Progress, progress
-from fusion.search.ranking import best_first
+from fusion.search.ranking import best_first, ridge_direction
 from fusion.search.space import Space
 
-RANDOM, MODEL = "random", "model"
 # One in so many of the galaxies shown is a random one.
 RANDOM_EVERY = 4
 
@@ -37,12 +37,14 @@ class Advice:
     progress: Progress
 
 
-def _worth(scores: FloatArray, sought: int | None) -> FloatArray:
-    """Return what each galaxy's label is worth: its score for a class, or else how close its best two classes are."""
-    if sought is not None or scores.shape[1] == 1:
-        return scores[:, sought or 0].copy()
-    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
-    return second - first
+def _worth(space: Space, learner: Learner, scores: FloatArray, sought: int | None) -> FloatArray:
+    """Return what each galaxy's label is worth: its likeness to a class, or else how close its best two classes are."""
+    if sought is None and learner.classes > 1:
+        return -scores.max(axis=0)
+    members = learner.codes == (sought or 0)
+    worth = space.vectors @ ridge_direction(learner.vectors[members], learner.vectors[~members])
+    # A lone class that came up at random is the common one, and what is missing is something else.
+    return -worth if sought is None and learner.random.any() else worth
 
 
 def _mixed(random: IntArray, picked: IntArray, labelled: int, at_random: int, count: int) -> dict[int, str]:
@@ -74,17 +76,17 @@ def advise(
     labels, rows, skipped = labels[usable], rows[usable], space.ids.get_indexer(list(skip))
     codes, classes = pd.factorize(labels["label"], sort=True)
     random, skipped = (labels["chosen"] == RANDOM).to_numpy(), skipped[skipped >= 0]
-    scores = class_scores(space, rows, codes, len(classes))
-    picked = left_out = np.empty(0, int)
+    learner = Learner(space.vectors[rows], codes, len(classes), random)
+    scores, picked = leads(learner.logits(space.vectors)), np.empty(0, int)
     if len(classes):
-        worth = _worth(scores, classes.get_loc(seek) if seek in classes else None)
+        worth = _worth(space, learner, scores, classes.get_loc(seek) if seek in classes else None)
         worth[rows] = worth[skipped] = -np.inf
-        picked, left_out = best_first(worth, count), scores[rows].argmax(axis=1)
+        picked = best_first(worth, count)
     undrawn = space.random_order[~np.isin(space.random_order, np.append(rows[random], skipped))]
     chosen = _mixed(undrawn[: 2 * count], picked, len(rows), int(random.sum()), count)
-    predicted = classes[scores[list(chosen)].argmax(axis=1)] if len(classes) else ""
+    predicted = classes[scores[:, list(chosen)].argmax(axis=0)] if len(classes) else ""
     return Advice(
         pd.DataFrame({"chosen": list(chosen.values()), "predicted": predicted}, space.ids[list(chosen)]),
-        pd.DataFrame(scores, space.ids, classes, copy=False),
-        progress(list(classes), codes, left_out, random, len(space.ids)),
+        pd.DataFrame(scores.T, space.ids, classes, copy=False),
+        progress(list(classes), codes, learner.held_out(), random, len(space.ids)),
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import betaincc, betainccinv
 
 from fusion.data.arrays import BoolArray, IntArray
 from fusion.data.splits.scores import wilson
@@ -23,7 +24,7 @@ class ClassProgress:
     """So many galaxies are ``labelled`` with a class, and so many of those were chosen ``at_random``.
 
     ``total`` is how many the whole sample holds, and ``found`` the share of those that is labelled. Both are None until
-    a random galaxy is labelled. While ``at_random`` is 0, only ``total.high`` and ``found.low`` say anything.
+    a random galaxy is labelled. While ``at_random`` is 0, trust only ``total.high`` and ``found.low``.
     """
 
     labelled: int
@@ -47,26 +48,25 @@ class Progress:
     chance: float | None
 
 
-def _share(hits: int, count: int) -> Estimate:
-    return Estimate(hits / count, *wilson(hits / count, count))
-
-
 def _class_progress(members: BoolArray, random: BoolArray, galaxies: int) -> ClassProgress:
+    """Take Jeffreys' posterior of the class's share of the random galaxies, cut to what all the labels leave open."""
     labelled, drawn = int(members.sum()), int((members & random).sum())
     if not random.any():
         return ClassProgress(labelled, 0, None, None)
-    share = _share(drawn, int(random.sum()))
-    most = labelled + galaxies - len(members)
-    total = Estimate(*np.clip(galaxies * np.array([share.value, share.low, share.high]), labelled, most).tolist())
-    found = Estimate(labelled / total.value, labelled / total.high, labelled / total.low)
-    return ClassProgress(labelled, drawn, total, found)
+    shape, possible = (drawn + 0.5, random.sum() - drawn + 0.5), (labelled, labelled + galaxies - len(members))
+    above = betaincc(*shape, np.divide(possible, galaxies))
+    shares = betainccinv(*shape, np.interp([0.5, 0.025, 0.975], [0, 1], above))
+    total = Estimate(*np.clip(galaxies * shares, *possible).tolist())
+    return ClassProgress(
+        labelled, drawn, total, Estimate(*(labelled / n for n in (total.value, total.high, total.low)))
+    )
 
 
-def progress(classes: Sequence[str], codes: IntArray, left_out: IntArray, random: BoolArray, galaxies: int) -> Progress:
-    """Sum up the labels of a sample of so many ``galaxies``. ``left_out`` is each one's class from the other labels."""
+def progress(classes: Sequence[str], codes: IntArray, held_out: IntArray, random: BoolArray, galaxies: int) -> Progress:
+    """Sum up the labels of a sample of so many ``galaxies``. ``held_out`` has the random ones' predicted classes."""
     each = {name: _class_progress(codes == code, random, galaxies) for code, name in enumerate(classes)}
     count, counts = int(random.sum()), np.bincount(codes[random])
     if np.count_nonzero(counts) < 2:
         return Progress(len(codes), count, each, None, None)
-    accuracy = _share(int((codes == left_out)[random].sum()), count)
-    return Progress(len(codes), count, each, accuracy, float(counts.max() / count))
+    right = float((codes[random] == held_out).mean())
+    return Progress(len(codes), count, each, Estimate(right, *wilson(right, count)), float(counts.max() / count))
