@@ -9,6 +9,7 @@ votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
 	morphometry copies audit epochs tree grid commands further scale mosaics sdss-field containers
+NAMES += search search-speed
 
 # Not part of all: one is a share of further, and the other needs a GPU.
 BY_NAME := quick gpu
@@ -42,6 +43,18 @@ define gpu
 rm -rf $(OUT)/gpu
 $(PYTHON) benchmarks/gpu.py $(DATA)/gz2-folders-1250 $(OUT)/gpu
 endef
+
+define search
+$(FUSION) extract-features $(GALAXY10) -w $(OUT)/search/galaxy10
+$(FUSION) extract-features $(DATA)/gz-rings-470/catalogue.csv -w $(OUT)/search/rings
+$(FUSION) extract-features $(DATA)/gz2-fractions-5000/images -w $(OUT)/search/gz2
+$(PYTHON) benchmarks/search.py similar $(OUT)/search/rings $(OUT)/search/galaxy10
+$(PYTHON) benchmarks/search.py odd $(OUT)/search/gz2 $(DATA)/gz2-fractions-5000/labels.csv
+$(PYTHON) benchmarks/search.py finding $(OUT)/search/galaxy10
+$(PYTHON) benchmarks/search.py learning $(OUT)/search/galaxy10
+endef
+
+search-speed = $(PYTHON) benchmarks/search_speed.py $(OUT)
 
 define containers
 $(PYTHON) benchmarks/containers.py

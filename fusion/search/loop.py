@@ -56,7 +56,8 @@ def _mixed(random: IntArray, picked: IntArray, labelled: int, at_random: int, co
         # After much labelling by hand, the random ones catch up in every second place.
         due = behind and (labelled + len(queue)) % 2
         offers = ((row, how) for how in ((RANDOM, MODEL) if due else (MODEL, RANDOM)) for row in waiting[how])
-        if (offer := next((each for each in offers if each[0] not in queue), None)) is None:
+        # A draw that falls on one of the model's offers makes that a random one.
+        if (offer := next((each for each in offers if each[1] == RANDOM or each[0] not in queue), None)) is None:
             break
         queue[offer[0]], at_random = offer[1], at_random + (offer[1] == RANDOM)
     return queue

@@ -7,7 +7,9 @@ from fusion.model.rows import blocks, drawn
 from fusion.search.space import MOST_FITTED, Space
 
 # A component is weighted by its variance, plus this floor, to a power that follows the mean cosine between examples.
-FLOOR, COSINES, POWERS = 0.02, (0.04, 0.10), (1.5, -0.7)
+FLOOR, COSINES, LOOSE_POWER = 0.02, (0.04, 0.10), 1.5
+# For examples that are alike the power nears −1, which whitens. It is halfway there with so many of them.
+HALF_WHITENED = 4
 # Few examples say little of that cosine, so some pairs of a usual kind of galaxy are counted in.
 USUAL_COSINE, USUAL_PAIRS = 0.15, 3
 # The ridge regression is to 1 for what is sought, and to minus this for counter-examples.
@@ -32,7 +34,8 @@ def _emphasis(space: Space, like: FloatArray) -> FloatArray:
     """
     total = (np.square(like.sum(axis=0)).sum() - np.square(like).sum()) / 2
     cosine = (total + USUAL_COSINE * USUAL_PAIRS) / (len(like) * (len(like) - 1) / 2 + USUAL_PAIRS)
-    return (space.variances + FLOOR) ** float(np.interp(cosine, COSINES, POWERS))
+    powers = LOOSE_POWER, -len(like) / (len(like) + HALF_WHITENED)
+    return (space.variances + FLOOR) ** float(np.interp(cosine, COSINES, powers))
 
 
 def _unit(vectors: FloatArray) -> FloatArray:

@@ -66,7 +66,7 @@ def test_the_random_sample_is_the_same_whatever_the_model_has_taken():
         labelled(space, truth, 96, seek, truth.index[[0, -1]]).query("chosen == 'random'") for seek in ("c0", "c2")
     ]
     for each in drawn:
-        assert list(each.index) == list(space.ids[space.random_order[: len(each)]])
+        assert len(each) > 20 and set(each.index) == set(space.ids[space.random_order[: len(each)]])
 
 
 def test_labels_that_were_not_drawn_at_random_give_no_estimate():
