@@ -1,5 +1,7 @@
 """The entry point. Commands import the library when they run, so that --help stays quick."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Iterator, Sequence
@@ -15,6 +17,7 @@ from fusion.cli.predict import predict
 from fusion.data.errors import FusionError, is_full_disk
 
 INTERRUPTED = 130
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # How torch words its RuntimeError, on a CPU and on a GPU.
 NO_MEMORY = ("can't allocate memory", "out of memory")
 
@@ -102,6 +105,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows redirects output in an encoding that lacks − and ″.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments is None:
+        # Torch's import makes a million lasting objects. Searching them for cycles took a second, and again at exit.
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     try:
         app(arguments, "fusion")
     except BaseException as error:

@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
-import zarr
 
 from fusion.data.arrays import FloatArray
 from fusion.data.copies.provenance import COLUMNS, Provenance
@@ -15,6 +13,10 @@ from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.migration import FORMAT_VERSION
 from fusion.data.storage.spill import SpillFile
 from fusion.data.storage.stores import check_version, damaged, reading
+
+# A prediction imports this module but reads no store, and these two take half a second to load.
+if TYPE_CHECKING:
+    import xarray as xr
 
 FINGERPRINTS_PER_CHUNK = 2048
 
@@ -30,6 +32,8 @@ class Features:
 
     def to_xarray(self) -> xr.Dataset:
         """Return ``embedding(galaxy, feature)``; galaxies that the backbone saw lie along the dimension ``seen``."""
+        import xarray as xr
+
         seen = self.provenance.galaxies
         summary = {
             "doubt": self.provenance.doubt,
@@ -61,6 +65,9 @@ class Features:
     @classmethod
     def read(cls, path: Path, *, on_disk: bool = False) -> Features:
         """Read what `write` stored. Embeddings that are left ``on_disk`` give an array when they are indexed."""
+        import xarray as xr
+        import zarr
+
         with reading(path), xr.open_zarr(path, chunks=None) as dataset:
             about = check_version(path, dataset.attrs)
             # These find a chunk that was lost before the store had a receipt. Only positions may all be unknown.

@@ -125,7 +125,7 @@ def _copies(sides: list[list[Record]], cache: Path | None) -> IntArray:
             if len(sides) == 2 and set(digests[0]) <= set(digests[1]):
                 pairs = through_equals(sides[0], sides[1], _copies(sides[1:], cache))
             else:
-                pairs = [(copy.first, copy.second) for copy in find_copies(*sides)]
+                pairs = [(copy.first, copy.second) for copy in find_copies(*sides, cache=cache)]
             store.put([(key, json.dumps(pairs).encode())])
     return np.array(pairs, int).reshape(-1, 2)
 

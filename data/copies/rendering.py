@@ -81,13 +81,20 @@ def rendered_alike(first: Sequence[Record], second: Sequence[Record]) -> bool:
     return True
 
 
+def _quantiles(values: FloatArray, *shares: float) -> list[float]:
+    """Return what ``np.quantile`` does, several times as fast for one small image."""
+    ordered = np.sort(values, axis=None)
+    places = (divmod(share * (len(ordered) - 1), 1) for share in shares)
+    return [float(ordered[int(low)] + part * (ordered[int(low) + 1] - ordered[int(low)])) for low, part in places]
+
+
 def _textures(records: Sequence[Record]) -> FloatArray:
     def texture(grey: NDArray[np.float32]) -> tuple[float, ...]:
         near, far = (
-            np.quantile(np.abs(grey[:, 2 * lag :] - 2 * grey[:, lag:-lag] + grey[:, : -2 * lag]), 0.25)
+            _quantiles(np.abs(grey[:, 2 * lag :] - 2 * grey[:, lag:-lag] + grey[:, : -2 * lag]), 0.25)[0]
             for lag in (1, 3)
         )
-        return *np.quantile(grey, [0.1, 0.99]), near, (far + 0.01) / (near + 0.01)
+        return *_quantiles(grey, 0.1, 0.99), near, (far + 0.01) / (near + 0.01)
 
     drawn = np.random.default_rng(0).permutation(len(records))[:MOST_COMPARED]
     return np.array([texture(thumbnail(records[row])) for row in drawn])

@@ -8,19 +8,20 @@ import cmath
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import batched, combinations, product
+from itertools import combinations, product
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from fusion.data.arrays import IntArray
-from fusion.data.compute.cluster import run_here
 from fusion.data.copies import describe
 from fusion.data.copies.align import Pose, compare
-from fusion.data.copies.anchor import Anchor, Layout, layout, restretched
+from fusion.data.copies.anchor import Anchor, Layout, restretched
+from fusion.data.copies.descriptions import descriptions
 from fusion.data.copies.neighbours import Indices
-from fusion.data.copies.views import Candidate, Described, Views, described
+from fusion.data.copies.views import Candidate, Views, described
 from fusion.data.fingerprint import SIDE, Record, digest, is_blank, thumbnail
 
 __all__ = ["Copy", "find_copies", "through_equals"]
@@ -35,9 +36,6 @@ _NEIGHBOUR_SHIFT = 0.1  # of the side; from here on even a faint source in the c
 _STRETCHED = 1.04  # ratio of the axes
 _FREE_SECOND_LOOKS = 8
 _SMALL_GROUP = 8
-_BATCH = 64
-_PER_TASK = 512
-_FEWEST_TO_SHARE = 8000  # images; fewer are described sooner than other processes could start
 
 
 class Copy(NamedTuple):
@@ -59,23 +57,26 @@ class Copy(NamedTuple):
     shift: float = 0.0
 
 
-def find_copies(first: Sequence[Record], second: Sequence[Record] | None = None) -> list[Copy]:
+def find_copies(
+    first: Sequence[Record], second: Sequence[Record] | None = None, *, cache: Path | None = None
+) -> list[Copy]:
     """Return the pairs of fingerprints that show one galaxy: within `first` (i < j), or between the two sequences.
 
     The pairs are sorted. Among many copies of one galaxy they connect all the copies but do not list every pair, so
-    take connected components for groups. Blank images are copies of nothing.
+    take connected components for groups. Blank images are copies of nothing. What is worked out about each
+    image of `first` is kept in the `cache`.
     """
     records = [*first, *(() if second is None else second)]
     left = _identical_sets(records, range(len(first)))
     if second is None:
         sets = list(left.values())
         exact = [pair for same in sets for pair in _pairs_within(same)]
-        near = _Search([records[same[0]] for same in sets], None).run()
+        near = _Search([records[same[0]] for same in sets], None, cache).run()
     else:
         right = _identical_sets(records, range(len(first), len(records)))
         sets = [*left.values(), *right.values()]
         exact = [pair for key in left.keys() & right.keys() for pair in _pairs_between(left[key], right[key])]
-        near = _Search([records[same[0]] for same in sets], len(left)).run() if left and right else []
+        near = _Search([records[same[0]] for same in sets], len(left), cache).run() if left and right else []
 
     copies = [Copy(i, j, True, 1.0) for i, j in exact]
     for a, b, score, pose in near:
@@ -138,26 +139,10 @@ class _Match(NamedTuple):
     pose: Pose
 
 
-def _describe(task: tuple[int, list[Record]]) -> list[tuple[list[Layout], Described, Described]]:
-    """Return, a batch at a time, the layouts of images numbered from a start, and their circular and fitted views."""
-    batches = []
-    for batch in batched(enumerate(task[1], task[0]), _BATCH, strict=False):
-        layouts, circular, fitted = [], [], []
-        for image, record in batch:
-            grey = thumbnail(record)
-            inside = describe.footprint(grey)
-            detail = describe.detail(grey, inside)
-            layouts.append(layout(grey, inside))
-            circular.append((image, detail, layouts[-1].circular))
-            fitted.append((image, detail, layouts[-1].fitted))
-        batches.append((layouts, described(circular), described(fitted)))
-    return batches
-
-
 class _Search:
     """A search among distinct images, or between those before `boundary` and the rest."""
 
-    def __init__(self, records: list[Record], boundary: int | None) -> None:
+    def __init__(self, records: list[Record], boundary: int | None, cache: Path | None) -> None:
         self.records = records
         self.groups = DisjointSet(range(len(records)))
         self.poses: dict[int, dict[int, Pose]] = defaultdict(dict)
@@ -166,13 +151,11 @@ class _Search:
         self.layouts: list[Layout] = []
         self.circular, self.fitted = Views(boundary), Views(boundary)
 
-        tasks = [(start, records[start : start + _PER_TASK]) for start in range(0, len(records), _PER_TASK)]
-        workers = 1 if len(records) < _FEWEST_TO_SHARE else None
-        for batches in run_here(_describe, tasks, workers=workers, prefer="processes", ordered=True):
-            for layouts, circular, fitted in batches:
-                self.layouts += layouts
-                self.circular.add(circular, sought=True)
-                self.fitted.add(fitted, sought=True)
+        # The second set is new galaxies, which may be millions and are sought once.
+        for found, circular, fitted in descriptions(records, cache, kept=boundary):
+            self.layouts.append(found)
+            self.circular.add(circular, sought=True)
+            self.fitted.add(fitted, sought=True)
         # Where an image's own galaxy lies: in its centre, or where a centred copy puts it.
         self.galaxy = {image: describe.CENTRE for image, each in enumerate(self.layouts) if each.centred}
 

@@ -126,7 +126,8 @@ def open_backbone(name: str | Path) -> Backbone:
     folder = Path(label) if local else _download(label)
     if (weights := hub.weights_in(folder)) is None:
         raise FusionError(f"{folder}: no {hub.WEIGHTS} or {hub.PICKLED_WEIGHTS} here.")
-    weights_digest = _digest(weights, weights.stat().st_ctime_ns, weights.stat().st_ino)
+    named = None if local else hub.named_digest(weights)
+    weights_digest = named or _digest(weights, weights.stat().st_ctime_ns, weights.stat().st_ino)
     if (folder / RECORD).exists():
         record = read_json(folder / RECORD)
         if record["weights_digest"] != weights_digest:

@@ -1,5 +1,6 @@
 """Find the files of a pretrained model in the local Hugging Face cache, or download them."""
 
+import re
 from pathlib import Path
 
 from fusion.data.compute.progress import note
@@ -26,6 +27,12 @@ def repository(name: str) -> str:
 def weights_in(folder: Path) -> Path | None:
     """Return a folder's file of weights, in the safetensors format if it has both kinds."""
     return next((path for name in (WEIGHTS, PICKLED_WEIGHTS) if (path := folder / name).is_file()), None)
+
+
+def named_digest(weights: Path) -> str | None:
+    """Return the hash of downloaded weights without reading them. The cache names a large file by its SHA-256."""
+    blob = weights.resolve()
+    return blob.name[:32] if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name) else None
 
 
 def fetch(repo: str, *files: str, weights: bool = False) -> Path:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import stats
+from scipy import special
 from scipy.optimize import nnls
 
 from fusion.data.arrays import FloatArray, IntArray
@@ -99,7 +99,7 @@ class Novelty:
     def of_batch(self, embeddings: FloatArray | Picked, flagged: int) -> str:
         """Say how a batch of which so many are flagged is unlike the training set, or return "" if it is not."""
         count = len(embeddings)
-        if stats.binom.sf(flagged - 1, count, FLAGGED_SHARE) < SIGNIFICANCE:
+        if special.bdtrc(flagged - 1, count, FLAGGED_SHARE) < SIGNIFICANCE:
             return f"{flagged / count:.0%} of it is flagged, as with another survey, another stretch or much junk"
         if count >= FEWEST_IN_BATCH and len(self.counts) and self.spread > 0:
             shift, chance = self.shift(embeddings)
@@ -130,7 +130,7 @@ def _upper_limit(distances: FloatArray) -> float:
     logs, count = np.sort(np.log(np.maximum(distances, 1e-9))), len(distances)
     if count < 2:
         return np.inf
-    widths = stats.nct.ppf(CONFIDENCE, count - 1, stats.norm.isf(MOST_ALARMS) * count**0.5) / count**0.5
+    widths = special.nctdtrit(count - 1, -special.ndtri(MOST_ALARMS) * count**0.5, CONFIDENCE) / count**0.5
     conformal = logs[-max(int(EMBEDDING_ALARMS * (count + 1)), 1)]
     return float(np.exp(max(conformal, logs.mean() + widths * logs.std(ddof=1))))
 

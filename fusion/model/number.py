@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import skew
 from torch import Tensor
 
 from fusion.data.arrays import FloatArray, IntArray
@@ -38,6 +37,9 @@ class Number(Quantities):
     def of(cls, column: str, values: FloatArray) -> Number:
         """Choose the units in which some values, not all equal, are of order 1."""
         low, high = np.quantile(values, [0.02, 0.98])
+        # Imported here, as it takes half a second that a prediction has no need of.
+        from scipy.stats import skew
+
         logarithm = bool(values.min() > 0 and high > LOG_SPAN * low and skew(values / values.max()) > LOG_SKEW)
         values = np.log(values) if logarithm else values
         return cls(column, float(values.mean()), float(values.std()) or 1.0, logarithm)

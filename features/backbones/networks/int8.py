@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from fusion.data.compute.cluster import run_here
+
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which saturate unless one factor has 7 bits.
 WEIGHT_LIMIT, FINE_WEIGHT_LIMIT = 63, 127
+ROWS_AT_ONCE = 128
 
 
 def _levels(tokens: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -25,11 +28,16 @@ class Int8Linear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor, fine: bool) -> None:
         super().__init__()
         self.fine, self.offset = fine, bias
-        self.weight_scale = weight.abs().amax(dim=1).clamp_min(1e-12) / (FINE_WEIGHT_LIMIT if fine else WEIGHT_LIMIT)
-        rounded = (weight / self.weight_scale[:, None]).round_()
-        self.packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int16).to(torch.int8), None)
+        scales, sums, levels = [], [], torch.empty(weight.shape, dtype=torch.int8)
+        # A few rows at a time stay in the processor's cache.
+        for rows, out in zip(weight.split(ROWS_AT_ONCE), levels.split(ROWS_AT_ONCE), strict=True):
+            scales.append(rows.abs().amax(dim=1).clamp_min(1e-12) / (FINE_WEIGHT_LIMIT if fine else WEIGHT_LIMIT))
+            rounded = (rows / scales[-1][:, None]).round_()
+            sums.append(rounded.sum(dim=1))
+            out.copy_(rounded.to(torch.int16))
+        self.weight_scale, self.packed = torch.cat(scales), torch.ops.onednn.qlinear_prepack(levels, None)
         self.weight_zero = torch.zeros(len(weight), dtype=torch.long)
-        self.weight_sums = rounded.sum(dim=1) * self.weight_scale
+        self.weight_sums = torch.cat(sums) * self.weight_scale
 
     def forward(self, tokens: Tensor) -> Tensor:
         parts = _levels(tokens.float())
@@ -51,7 +59,10 @@ class Int8Linear(nn.Module):
 
 def quantise(blocks: nn.Module, fine: bool) -> None:
     """Replace every linear layer under ``blocks`` with its integer form, in place."""
-    for parent in list(blocks.modules()):
-        for name, layer in parent.named_children():
-            if isinstance(layer, nn.Linear):
-                setattr(parent, name, Int8Linear(layer.weight.detach(), layer.bias.detach(), fine))
+    layers = [(name, layer) for name, layer in blocks.named_modules() if isinstance(layer, nn.Linear)]
+
+    def made(named: tuple[str, nn.Linear]) -> tuple[str, Int8Linear]:
+        return named[0], Int8Linear(named[1].weight.detach(), named[1].bias.detach(), fine)
+
+    for name, layer in run_here(made, layers):
+        blocks.set_submodule(name, layer)

@@ -50,6 +50,13 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, early: bool) -> Tensor:
     return ((query * query.shape[-1] ** -0.5) @ key.mT).softmax(dim=-1) @ value
 
 
+class _Unfilled(nn.Linear):
+    """A layer whose weights are about to be replaced. Building it on the meta device would import torch's compiler."""
+
+    def reset_parameters(self) -> None:
+        pass
+
+
 class Block(nn.Module):
     """Attention, then a feed-forward layer, each added to the tokens through a learned scale."""
 
@@ -60,10 +67,10 @@ class Block(nn.Module):
             hidden = (int(hidden * 2 / 3) + 7) // 8 * 8
         self.heads, self.swiglu, self.early = shape.heads, shape.swiglu, index < shape.depth / 3
         self.norm1, self.norm2 = nn.LayerNorm(width, shape.eps), nn.LayerNorm(width, shape.eps)
-        self.qkv: nn.Module = nn.Linear(width, 3 * width)
-        self.out: nn.Module = nn.Linear(width, width)
-        self.fc1: nn.Module = nn.Linear(width, 2 * hidden if shape.swiglu else hidden)
-        self.fc2: nn.Module = nn.Linear(hidden, width)
+        self.qkv: nn.Module = _Unfilled(width, 3 * width)
+        self.out: nn.Module = _Unfilled(width, width)
+        self.fc1: nn.Module = _Unfilled(width, 2 * hidden if shape.swiglu else hidden)
+        self.fc2: nn.Module = _Unfilled(hidden, width)
         self.scale1, self.scale2 = nn.Parameter(torch.ones(width)), nn.Parameter(torch.ones(width))
 
     def forward(self, tokens: Tensor, keep: int | None = None) -> Tensor:
@@ -86,7 +93,7 @@ class Vit(nn.Module):
     def __init__(self, shape: VitShape, depth: int) -> None:
         super().__init__()
         self.shape = shape
-        self.projection = nn.Linear(3 * shape.patch**2, shape.width)
+        self.projection = _Unfilled(3 * shape.patch**2, shape.width)
         self.cls_token = nn.Parameter(torch.zeros(1, shape.width))
         self.registers = nn.Parameter(torch.zeros(shape.registers, shape.width))
         self.positions = nn.Parameter(torch.zeros(1 + shape.trained_grid**2, shape.width))
@@ -97,8 +104,7 @@ class Vit(nn.Module):
     def with_weights(cls, config: Mapping[str, Any], depth: int | None, state: Mapping[str, Tensor]) -> Vit:
         """Build ``depth`` blocks, or all for None, around the tensors in ``state``."""
         shape = VitShape.from_config(config)
-        with torch.device("meta"):
-            vit = cls(shape, depth or shape.depth)
+        vit = cls(shape, depth or shape.depth)
         vit.load_state_dict(state, assign=True)
         return vit
 

@@ -129,7 +129,10 @@ def drop_a_layer(folder):
     [
         (lambda folder: tf.BertConfig().save_pretrained(folder), "not an image encoder"),
         (lambda folder: (folder / "preprocessor_config.json").unlink(), "preprocessor_config.json: missing"),
-        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "damaged, or it holds more"),
+        (
+            lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"),
+            "damaged, or it holds more",
+        ),
         (lambda folder: tf.ViTImageProcessorPil(size=96).save_pretrained(folder), "doesn't match model"),
         (drop_a_layer, "no weights for 'embeddings.cls_token'"),
     ],
