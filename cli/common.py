@@ -69,8 +69,12 @@ PrecisionOption = Annotated[
     Literal["auto", "fp32", "fp16", "bf16", "int8"] | None,
     typer.Option(help="auto is the fastest that agrees with fp32 here."),
 ]
+SchemaOption = Annotated[
+    str | None, typer.Option(metavar="gzd5|gz2|FILE", help="The votes' decision tree. Default: the one that they fit.")
+]
+ClassifiersOption = Annotated[int | None, typer.Option(help="Volunteers a galaxy, for fractions without a total.")]
 PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
-CoverageOption = Annotated[float, typer.Option(help="How often a prediction set must hold the true class.")]
+CoverageOption = Annotated[float, typer.Option(help="How often a prediction set or an interval must hold the truth.")]
 ByClassOption = Annotated[bool, typer.Option("--by-class", help="Reach that coverage within every class.")]
 ViewsOption = Annotated[int | None, typer.Option(min=1, max=16, help="Average over this many turns, flips and zooms.")]
 

@@ -1,7 +1,8 @@
 """Commands that train a model and draw conclusions from it."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +18,13 @@ InputsOption = Annotated[
         metavar="LIST", help="Columns of numbers in the catalogue for the net to read, as in logmass,sersic_n."
     ),
 ]
+VotesOption = Annotated[
+    Path | None, typer.Option(metavar="TABLE", help="Predict these volunteers' vote fractions, not the labels.")
+]
+TargetOption = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Predict this column of numbers, not the labels. '' goes back to them."),
+]
 
 
 def train(
@@ -31,6 +39,10 @@ def train(
         typer.Option(metavar="LIST", help="Any of image,morphometry,colours,inputs. Default: all there are."),
     ] = None,
     inputs: InputsOption = None,
+    votes: VotesOption = None,
+    schema: common.SchemaOption = None,
+    classifiers: common.ClassifiersOption = None,
+    target: TargetOption = None,
     seed: common.SeedOption = 42,
     allow_leakage: LeakageOption = False,
 ) -> None:
@@ -98,10 +110,27 @@ def ablate(
 ) -> None:
     """Find out whether fusion helped: every combination of inputs, paired."""
     result = fusion.ablate(**keywords(locals()))
+    typer.echo(result["design"])
+    (_say_errors if "by_quantity" in result else _say_accuracies)(result)
+    typer.echo("\n".join(result["conclusions"]))
+    words.say_marks(result)
+
+
+def _say_errors(result: Mapping[str, Any]) -> None:
+    from fusion.report.quantities import figures_of
+
+    wide = max(map(len, result["variants"])) + 2
+    typer.echo(f"  {'inputs':{wide}}{'RMSE':34}less than with the image alone by")
+    for name, scores in result["variants"].items():
+        rmse, gain = ("{} ({})".format(*figures_of(scores, *each)) for each in (("rmse", ""), ("gain", "+")))
+        typer.echo(f"  {name:{wide}}{rmse:34}{gain}")
+    typer.echo(f"  {'chance':{wide}}{scores['rmse_chance']:#.3g}")
+
+
+def _say_accuracies(result: Mapping[str, Any]) -> None:
     from fusion.report.page import stacked
 
     groups = result["colour_groups"]
-    typer.echo(result["design"])
     recalls = "".join(f"  {count} {group.replace('_', ' ')}".ljust(22) for group, count in groups.items())
     wide = max(map(len, result["variants"])) + 2
     typer.echo(f"  {'inputs':{wide}}{'balanced accuracy':25}{'gain over image':27}{recalls}".rstrip())
@@ -111,5 +140,3 @@ def ablate(
         typer.echo(f"  {name:{wide}}{accuracy:25}{words.score(scores, 'gain', '+'):27}{recalls}".rstrip())
     recalls = "".join(f"  {scores[f'{group}_chance']:<20.3f}" for group in groups)
     typer.echo(f"  {'chance':{wide}}{scores['balanced_accuracy_chance']:<52.3f}{recalls}".rstrip())
-    typer.echo("\n".join(result["conclusions"]))
-    words.say_marks(result)

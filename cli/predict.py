@@ -52,13 +52,24 @@ def predict(
     _say_predictions(table, out, bool(photometry or sdss))
 
 
+def _say_values(good: pd.DataFrame, name: str, columns: list[str]) -> None:
+    if len(good) > FEW_PREDICTED:
+        low, median, high = good[columns[0]].quantile([0.25, 0.5, 0.75])
+        typer.echo(f"  {name}: median {median:#.3g}, with quartiles of {low:#.3g} and {high:#.3g}.")
+    else:
+        for galaxy, value, low, high in good[["id", *columns]].to_numpy():
+            typer.echo(f"  {galaxy}: {name} {value:#.3g} ({low:#.3g} to {high:#.3g})")
+
+
 def _say_predictions(table: pd.DataFrame, out: Path, with_photometry: bool) -> None:
     """Report a catalogue of predictions."""
     good, failed = table[table["failure"] == ""], table[table["failure"] != ""]
     if warning := table.attrs["batch_warning"]:
         typer.echo(f"{warning} The column 'unlike_batch' records this.")
     typer.echo(f"Predictions: {len(good):,} of {len(table):,} galaxies, in {out}.")
-    if len(good) > FEW_PREDICTED:
+    if quantities := table.attrs.get("quantities"):
+        _say_values(good, *next(iter(quantities.items())))
+    elif len(good) > FEW_PREDICTED:
         typer.echo(f"  Classes: {words.tally(good['predicted'])}.")
     else:
         for row in good.itertuples():
@@ -66,7 +77,8 @@ def _say_predictions(table: pd.DataFrame, out: Path, with_photometry: bool) -> N
             typer.echo(f"  {row.id}: {row.predicted}, with a confidence of {row.confidence:.2f}{flag}")
     typer.echo(f"  Among the galaxies that shaped the model (in_training): {table['in_training'].sum():,}.")
     if len(reasons := good.loc[good["unlike_training"], "unlike_reason"]):
-        typer.echo(f"  Unlike its training set, so given a set of every class (unlike_training): {len(reasons):,}.")
+        widest = "the widest intervals" if quantities else "a set of every class"
+        typer.echo(f"  Unlike its training set, so given {widest} (unlike_training): {len(reasons):,}.")
         for reason, count in reasons.value_counts().items():
             typer.echo(f"    {count:,} by the test '{reason}', which suggests {UNLIKE[reason]}")
     if cautioned := (table["framing"] != "").sum():

@@ -19,11 +19,9 @@ def study(
     votes: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Volunteers' votes. Default: SOURCE's class labels.")
     ] = None,
-    schema: Annotated[
-        str | None, typer.Option(metavar="gzd5|gz2|FILE", help="The decision tree. Default: the one the votes fit.")
-    ] = None,
+    schema: common.SchemaOption = None,
     workdir: common.WorkdirOption = DEFAULT_WORKDIR,
-    classifiers: Annotated[int | None, typer.Option(help="Volunteers a galaxy, for fractions without a total.")] = None,
+    classifiers: common.ClassifiersOption = None,
     augmentations: Annotated[
         str | None, typer.Option(metavar="LIST", help="Such as none,flips,rotation+noise. Default: the paper's six.")
     ] = None,

@@ -8,7 +8,7 @@ import typer
 import fusion
 from fusion.cli import common, words
 from fusion.cli.common import DEFAULT_WORKDIR, keywords
-from fusion.cli.conclude import InputsOption
+from fusion.cli.conclude import InputsOption, TargetOption, VotesOption
 
 if TYPE_CHECKING:
     from fusion.steps.pipeline import Run
@@ -51,6 +51,10 @@ def run(
     precision: common.PrecisionOption = None,
     views: common.ViewsOption = None,
     inputs: InputsOption = None,
+    votes: VotesOption = None,
+    schema: common.SchemaOption = None,
+    classifiers: common.ClassifiersOption = None,
+    target: TargetOption = None,
     cv: common.FoldsOption = None,
     seed: common.SeedOption = None,
     columns: common.ColumnOption = None,

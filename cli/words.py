@@ -92,6 +92,29 @@ def say_colours(colours: Colours, workdir: Path) -> None:
     )
 
 
+def _say_accuracy(metrics: Mapping[str, Any]) -> None:
+    echo(f"  balanced accuracy {score(metrics, 'balanced_accuracy')}, accuracy {score(metrics, 'accuracy')}")
+    say_marks(metrics, "  ")
+    for role, scores in metrics.get("by_exposure", {}).items():
+        group = "gain from having trained the backbone" if role == "gain" else f"{scores['galaxies']:,} {role}"
+        echo(f"  {group}: accuracy {score(scores, 'accuracy')}")
+
+
+def _headlines(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the scores of the first quantity and, if there are several, of them all."""
+    each = scores["quantities"]
+    return dict([next(iter(each.items()))]) | ({f"all {len(each)} answers": scores} if len(each) > 1 else {})
+
+
+def _say_errors(metrics: Mapping[str, Any]) -> None:
+    from fusion.report.quantities import figures_of
+
+    seen = {f"{each['galaxies']:,} {role}": each for role, each in metrics.get("by_exposure", {}).items()}
+    for name, scores in (_headlines(metrics) | seen).items():
+        echo("  {}: RMSE {} ({}) against {}".format(name, *figures_of(scores, "rmse")))
+    say_marks(metrics, "  ")
+
+
 def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
     """Report a trained model's scores."""
     where = f"out of fold ({metrics['folds']} folds)" if metrics["folds"] else "in the test set"
@@ -99,11 +122,7 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
         f"Model: {' + '.join(metrics['modalities'])}, in {workdir / layout.MODEL}. "
         f"On {metrics['galaxies']:,} galaxies {where}:"
     )
-    echo(f"  balanced accuracy {score(metrics, 'balanced_accuracy')}, accuracy {score(metrics, 'accuracy')}")
-    say_marks(metrics, "  ")
-    for role, scores in metrics.get("by_exposure", {}).items():
-        group = "gain from having trained the backbone" if role == "gain" else f"{scores['galaxies']:,} {role}"
-        echo(f"  {group}: accuracy {score(scores, 'accuracy')}")
+    (_say_errors if "quantities" in metrics else _say_accuracy)(metrics)
     if metrics["galaxies"] < FEW_TESTED and not (metrics["folds"] or metrics["simulated"]):
         echo("  That is few. With a frozen backbone, --cv 5 scores every galaxy and narrows these 95% intervals.")
     if metrics["left_out"]:
@@ -132,6 +151,11 @@ def say_uncertainty(result: Uncertainty, workdir: Path) -> None:
     """Report how well the uncertainties hold."""
     summary = result.summary
     echo(f"Uncertainty: {summary['galaxies']:,} held-out galaxies, in {workdir / layout.UNCERTAINTY_TABLE}.")
+    if "quantities" in summary:
+        for name, scores in _headlines(summary).items():
+            covered = f"{summary['coverage_asked']:.0%} intervals cover {score(scores, 'coverage')}"
+            echo(f"  {name}: {covered}, and are {scores['width']:#.3g} wide on average")
+        return
     echo(f"  ECE {score(summary, 'ece')}")
     echo(f"  NLL {score(summary, 'nll')}, Brier {score(summary, 'brier')}")
     echo(

@@ -60,7 +60,8 @@ def require_class_sizes(codes: IntArray, groups: IntArray, classes: tuple[str, .
     if len(classes) < 2:
         raise FusionError(
             f"{where}: {'there is only one class' if classes else 'no galaxy has a label'}. "
-            "Give the catalogue a 'label' column, or put each class in a subfolder."
+            "Give the catalogue a 'label' column, or put each class in a subfolder. "
+            "To predict votes or a number, give --votes TABLE or --target COLUMN."
         )
     counts = np.bincount(codes[_leaders(groups)[0]], minlength=len(classes))
     small = [f"{name!r} has {count}" for name, count in zip(classes, counts, strict=True) if count < least]

@@ -35,12 +35,16 @@ KEY_LETTERS = 16
 
 @dataclass(frozen=True)
 class Sample:
-    """The ``roster`` of a source, its pairs of ``duplicates``, and a ``groups`` number for each distinct galaxy."""
+    """The ``roster`` of a source, its pairs of ``duplicates``, and a ``groups`` number for each distinct galaxy.
+
+    Where numbers are to be predicted, ``values`` has them by id, and the labels are ranges of its first column.
+    """
 
     source: Source
     roster: pd.DataFrame
     duplicates: pd.DataFrame
     groups: pd.Series
+    values: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, source: Source, cache: Path | None) -> Sample:

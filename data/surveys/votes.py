@@ -34,10 +34,11 @@ ROUNDING = 0.03
 
 
 @dataclass(frozen=True)
-class Votes:
+class VoteCounts:
     """``counts`` has a row a galaxy, by id, and the schema's columns; counts made from fractions need not be whole.
 
-    ``layout`` says in words how the table was read. With ``labels``, each galaxy has one vote.
+    ``layout`` says in words how the table was read, and ``columns`` from which. With ``labels``, each galaxy has one
+    vote.
     """
 
     schema: Schema
@@ -45,6 +46,7 @@ class Votes:
     classifiers: pd.Series
     layout: str
     labels: bool = False
+    columns: tuple[str, ...] = ()
 
 
 def read_votes(
@@ -52,7 +54,7 @@ def read_votes(
     votes: str | Path | pd.DataFrame | None,
     schema: str | Path | None = None,
     classifiers: int | None = None,
-) -> Votes:
+) -> VoteCounts:
     """Return the votes of those galaxies of a source that have any. Without a table, its labels are the votes.
 
     Left out, ``schema`` is the built-in one that the columns fit. ``classifiers`` serves fractions that lack a total.
@@ -87,10 +89,11 @@ def read_votes(
     if rows.empty:
         raise FusionError(f"{columns.origin(table)}: no galaxy of {source.path} has a vote.")
     counted = pd.DataFrame(counts[rows], rows.index, tree.columns)
-    return Votes(tree, counted, pd.Series(people[rows], rows.index), layout)
+    read = tuple(name for names in found.values() for name in names)
+    return VoteCounts(tree, counted, pd.Series(people[rows], rows.index), layout, columns=read)
 
 
-def _from_labels(labels: pd.Series, where: object) -> Votes:
+def _from_labels(labels: pd.Series, where: object) -> VoteCounts:
     labels = labels[labels != ""]
     if not 2 <= labels.nunique() <= MAX_ANSWERS:
         raise FusionError(
@@ -99,7 +102,7 @@ def _from_labels(labels: pd.Series, where: object) -> Votes:
         )
     counts = pd.get_dummies(labels, dtype=float)
     schema = Schema((Question("class", tuple(counts.columns)),))
-    return Votes(schema, counts.set_axis(schema.columns, axis=1), counts.sum(axis=1), "class labels", labels=True)
+    return VoteCounts(schema, counts.set_axis(schema.columns, axis=1), counts.sum(axis=1), "class labels", labels=True)
 
 
 def _one_campaign(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:

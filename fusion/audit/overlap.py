@@ -64,7 +64,8 @@ def duplicate_findings(sample: Sample, splits: Mapping[str, pd.Series]) -> list[
         where = f"in {'; '.join(crossed.values())}" if crossed else "listed twice, but not in different sets"
         apart = f", {separation:.1f}″ apart" if np.isfinite(separation) else ""
         findings.append(Finding(kind, severity(next(iter(splits)) in crossed), (a, b), f"one galaxy {where}{apart}"))
-        if labels[a] and labels[b] and labels[a] != labels[b]:
+        # Two sets of votes on one galaxy always differ a little, and may fall either side of a range's end.
+        if sample.values is None and labels[a] and labels[b] and labels[a] != labels[b]:
             conflicts[a, b] = Finding(
                 "conflicting_labels", "warning", (a, b), f"labelled {labels[a]!r} and {labels[b]!r}"
             )

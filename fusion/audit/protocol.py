@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +13,8 @@ from fusion.audit.overlap import crossing_duplicates, seen_in_test, write_leak_f
 from fusion.data.errors import LeakageError, examples, require_range
 from fusion.data.splits.assignment import SMALLEST_CLASS, assign_folds, class_codes, require_class_sizes, require_parts
 from fusion.data.splits.sample import ChosenSplit, choose_split
-from fusion.model.classes import Classes
 from fusion.model.job import Job
+from fusion.model.target import Target
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Protocol:
     """
 
     galaxies: pd.DataFrame
-    target: Classes
+    target: Target[Any]
     split: ChosenSplit | None
     leakage: str
     doubt: str
@@ -63,7 +64,8 @@ def plan(
         chosen = chosen or choose_split(job.folder, sample, None, protocol)
         raise LeakageError(_refusal(job, galaxies, chosen.parts, cv, command))
     doubt = job.provenance.doubt_about(sample.roster, source.path, galaxies.index[galaxies["part"] == "test"])
-    return Protocol(galaxies, Classes(classes), chosen if cv is None else None, verdict(leaks + exposed, doubt), doubt)
+    target = job.target(ids if cv else ids[galaxies["part"] == "train"])
+    return Protocol(galaxies, target, chosen if cv is None else None, verdict(leaks + exposed, doubt), doubt)
 
 
 def _refusal(job: Job, galaxies: pd.DataFrame, parts: pd.Series, cv: int | None, command: str) -> str:

@@ -12,6 +12,7 @@ from fusion.audit.findings import Finding
 from fusion.audit.giveaways import given_away, guess_from_values
 from fusion.data.arrays import FloatArray, IntArray
 from fusion.data.copies.matching import are_cut, directions
+from fusion.data.splits.assignment import value_bins
 from fusion.data.splits.sample import Sample
 from fusion.data.splits.scores import balanced_accuracy
 
@@ -127,8 +128,29 @@ def try_shortcuts(
             tests[name] = permutation_test(guess_from_patterns(values, folds[clue.index].to_numpy()), codes)
     if len(roster) >= FEWEST_GALAXIES:
         for name, column in (given or {}).items():
-            tests[INPUT + name] = _input_test(column[roster.index], roster["label"], folds)
+            tests[INPUT + name] = _given_test(sample, column[roster.index], folds)
+    if sample.values is not None:
+        tests = {name: {"predicts": _range_of(sample.values.columns[0])} | test for name, test in tests.items()}
     return tests
+
+
+def _range_of(quantity: str) -> str:
+    return f"the range of {quantity!r}"
+
+
+def _given_test(sample: Sample, values: pd.Series, folds: pd.Series) -> dict[str, Any]:
+    """Try an input on the labels or, where numbers are predicted, on ranges of the one that follows it most closely."""
+    if sample.values is None:
+        return _input_test(values, sample.roster.loc[values.index, "label"], folds)
+    truths = sample.values.loc[values.index]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        enough = truths.loc[:, truths[values.notna()].count() >= FEWEST_GALAXIES]
+        closeness = enough.rank().corrwith(values.rank()).abs().reindex(truths.columns).fillna(0)
+    truth = truths[closeness.idxmax()].dropna()
+    test = _input_test(values[truth.index], pd.Series(value_bins(truth.to_numpy())), folds[truth.index])
+    # One end of a range can be told by an honest measurement, so only all of them count.
+    told = _range_of(str(truth.name))
+    return test | {"predicts": told, "gives_away": told if test["gives_away"] == "the label" else ""}
 
 
 def _input_test(values: pd.Series, labels: pd.Series, folds: pd.Series) -> dict[str, Any]:
@@ -156,7 +178,8 @@ def _detail(name: str, test: Mapping[str, Any]) -> str:
         )
     lifted = name not in ("sky", "noise") or test["balanced_accuracy"] >= LEAST_LIFT * test["chance"]
     found = test["p_value"] <= SIGNIFICANCE and lifted
-    return f"{CLUES[name]} alone predicts the label at {score} (p = {test['p_value']:.3f})" if found else ""
+    told = test.get("predicts", "the label")
+    return f"{CLUES[name]} alone predicts {told} at {score} (p = {test['p_value']:.3f})" if found else ""
 
 
 def shortcut_findings(tests: Mapping[str, Mapping[str, Any]]) -> list[Finding]:

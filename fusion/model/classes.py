@@ -16,9 +16,10 @@ from fusion.data.splits.assignment import class_codes
 from fusion.data.splits.scores import balanced_accuracy, bootstrap, classification_scores
 from fusion.model.calibration import Calibration
 from fusion.model.probe import Probe, class_weights, fit_probe
-from fusion.model.target import Coverage, Loss, Target
+from fusion.model.target import Coverage, Frequencies, Loss, Target
 
-Frequencies = Mapping[str, float] | str | None
+# What an ablation keeps of a galaxy's probabilities: the most probable class, and the log loss of the true one.
+OUTCOME = np.dtype([("predicted", np.int32), ("nll", np.float32)])
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Classes(Target[Calibration]):
     @property
     def outputs(self) -> int:
         return len(self.names)
+
+    @property
+    def headline(self) -> Sequence[str]:
+        return "label", "predicted", "confidence", "entropy"
 
     def record(self) -> dict[str, Any]:
         return {"classes": self.names}
@@ -67,6 +72,24 @@ class Classes(Target[Calibration]):
         if (exposure != "unseen").any():
             scores["by_exposure"] = _by_exposure(truth, predicted, exposure, self.names)
         return scores
+
+    def outcomes(self, logits: FloatArray, truth: IntArray) -> np.ndarray:
+        probabilities = torch.from_numpy(logits).softmax(dim=-1).mean(dim=0).numpy()
+        outcomes = np.empty(len(truth), OUTCOME)
+        outcomes["predicted"] = probabilities.argmax(axis=1)
+        outcomes["nll"] = -np.log(probabilities[np.arange(len(truth)), truth].clip(1e-12))
+        return outcomes
+
+    def coverage(self, share: float, by_class: bool = False, frequencies: Frequencies = None) -> Coverage:
+        return Coverage(share, by_class, self.shares(frequencies))
+
+    def marks(self, calibration: Calibration, coverage: Coverage) -> dict[str, Any]:
+        shares = calibration.frequencies if coverage.frequencies is None else coverage.frequencies
+        return {"classes": list(self.names), "class_frequencies": shares.tolist()}
+
+    def assumptions(self, coverage: Coverage) -> dict[str, str]:
+        shares = coverage.frequencies
+        return {"assumed_frequencies": "training" if shares is None else "|".join(f"{share:.6g}" for share in shares)}
 
     def describe(
         self, calibration: Calibration, logits: FloatArray, unlike: BoolArray, coverage: Coverage

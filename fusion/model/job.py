@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import FloatArray
+from fusion.data.compute.progress import note
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, examples, require_choice
 from fusion.data.sources.binding import bound_source
@@ -16,15 +17,15 @@ from fusion.data.splits.sample import Sample
 from fusion.data.storage import layout
 from fusion.data.storage.workdir import Workdir
 from fusion.features.store import Features
+from fusion.model.classes import Classes
 from fusion.model.inputs import Columns, difference, table_inputs
 from fusion.model.looks import MEASURES, looks
 from fusion.model.modalities.own_columns import INPUTS, chosen
 from fusion.model.modalities.registry import IMAGE, About, modalities, stale
 from fusion.model.rows import Inputs, Picked, Rows, Stored, drawn
 from fusion.model.saved import SavedModel
-
-if TYPE_CHECKING:
-    from fusion.model.target import Target
+from fusion.model.target import Target
+from fusion.model.truths import Truths, Wanted
 
 EXTRACT = "extract-features SOURCE"
 
@@ -33,7 +34,7 @@ EXTRACT = "extract-features SOURCE"
 class Job:
     """``tables`` holds by id each modality but the image, and ``columns`` names those that the net reads of it.
 
-    ``about`` says how each modality was made.
+    ``about`` says how each modality was made. With ``truths``, those are learned in the place of the labels.
     """
 
     folder: Workdir
@@ -42,6 +43,7 @@ class Job:
     tables: dict[str, pd.DataFrame]
     about: dict[str, About]
     columns: Columns
+    truths: Truths | None = None
 
     @classmethod
     def load(cls, folder: Workdir, names: Iterable[str] | None = None, columns: Columns | None = None) -> Job:
@@ -89,9 +91,13 @@ class Job:
     def of_model(cls, folder: Workdir, model: SavedModel) -> Job:
         """Read the inputs that a model was trained on, refusing them if they have changed."""
         job = cls.load(folder, model.record["modalities"], model.columns)
+        job = job.learning(Wanted.by_model(model.folder, model.record))
         then, now = model.record["input_digests"], job.digests
         if changed := [name for name in then if now.get(name) != then[name]]:
             name, remedy = changed[0], "Run `fusion train` again."
+            if "truth" in changed and job.truths:
+                where = job.truths.wanted.votes or job.sample.source.path
+                raise FusionError(f"the values in {where} are not those that {model.folder} was trained on. {remedy}")
             if name == "sample":
                 raise FusionError(
                     f"the labels, positions or images of {job.sample.source.path} are not those that {model.folder} "
@@ -107,6 +113,27 @@ class Job:
                 f"{difference(model.record['inputs'][name], job.about.get(name))}. {remedy}"
             )
         return job
+
+    def learning(self, wanted: Wanted) -> Job:
+        """Return this job with any votes or values that are wanted. Ranges of them then stand for its labels."""
+        if (truths := wanted.read(self.sample.source)) is None:
+            return self
+        source, columns = truths.labelled(self.sample.source), dict(self.columns)
+        truths.require_apart(source, list(self.given))
+        for name in columns if truths.is_redshift(source) else ():
+            if derived := [column for column in columns[name] if column in modalities()[name].from_redshift]:
+                note(f"The net does not read {examples(derived)}, which is computed from the redshift.")
+                columns[name] = [column for column in columns[name] if column not in derived]
+        roster = self.sample.roster.assign(label=source.table["label"])
+        sample = replace(self.sample, source=source, roster=roster, values=truths.values)
+        return replace(self, sample=sample, columns=columns, truths=truths)
+
+    def target(self, ids: pd.Index) -> Target[Any]:
+        """Return what a net that is trained on some labelled galaxies predicts."""
+        if self.truths:
+            return self.truths.target_for(self.truths.table.loc[ids])
+        labels = set(self.sample.roster.loc[ids, "label"])
+        return Classes(tuple(name for name in self.sample.source.classes if name in labels))
 
     def colour_blind(self) -> Job:
         """Return this job without the tables that may tell colour, but for the inputs that the user asked for."""
@@ -162,13 +189,14 @@ class Job:
         roster, seen = self.sample.roster, np.full((len(ids), len(MEASURES)), np.nan)
         looked = drawn(len(ids), len(ids) if most_looks is None else most_looks)
         seen[looked] = looks(roster.loc[ids[looked]])
-        truth = target.truth(self.sample.source.table.loc[ids])
+        truth = target.truth((self.truths or self.sample.source).table.loc[ids])
         return Rows(self.stored(ids), target, truth, pd.factorize(self.sample.groups[ids])[0], seen)
 
     @cached_property
     def digests(self) -> dict[str, str]:
         """A hash of the labels and images, and one of each modality."""
-        return {"sample": self.sample.digest(), **{name: about["digest"] for name, about in self.about.items()}}
+        digests = {"sample": self.sample.digest(), **{name: about["digest"] for name, about in self.about.items()}}
+        return digests | ({"truth": self.truths.digest} if self.truths else {})
 
     def made(self, digests: Mapping[str, str]) -> bool:
         """Tell whether a result with these `digests` came from this job's inputs, as far as it has loaded them."""

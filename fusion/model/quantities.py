@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
-from fusion.data.errors import require_range
+from fusion.data.errors import FusionError, require_range
 from fusion.data.splits.assignment import value_bins
 from fusion.data.splits.scores import regression_scores
 from fusion.model.calibration import COVERAGE_RANGE, conformal_quantile
-from fusion.model.target import Coverage, Target
+from fusion.model.target import Coverage, Frequencies, Target
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,19 @@ class Quantities(Target[Intervals]):
     def limits(self, sample: FloatArray) -> tuple[FloatArray, FloatArray, float]:
         """Return the ``lowest``, ``highest`` and ``voters`` of `Intervals`, from the truth of the training galaxies."""
 
+    @property
+    def headline(self) -> Sequence[str]:
+        return self.columns(self.names[0])
+
+    @property
+    def leading(self) -> Sequence[str]:
+        """The quantities that stand for the others in a figure."""
+        return self.names
+
+    def observed_column(self, name: str) -> str:
+        """Return the column that has a quantity's true value, in a table of held-out galaxies."""
+        return self.columns(name)[1].removesuffix("low") + "observed"
+
     def further(self, estimates: FloatArray) -> dict[str, FloatArray]:
         """Return any other output columns."""
         return {}
@@ -109,7 +122,7 @@ class Quantities(Target[Intervals]):
     def answers(
         self, calibration: Intervals, logits: FloatArray, coverage: float = Coverage.share
     ) -> dict[str, FloatArray]:
-        """Return by name the ``passes``, and each galaxy's ``estimate``, ``low``, ``high`` and ``information``."""
+        """Return the ``passes``, and each galaxy's ``estimate``, ``low``, ``high``, ``chance`` and ``information``."""
         passes, limits = self.passes(logits), (calibration.lowest, calibration.highest)
         estimate = passes.mean(axis=0, dtype=float).clip(*limits)
         aleatoric, epistemic = self.variance(logits, calibration.voters), self.even(passes).var(axis=0)
@@ -120,8 +133,23 @@ class Quantities(Target[Intervals]):
             "estimate": estimate,
             "low": np.minimum(low, estimate),
             "high": np.maximum(high, estimate),
+            "chance": np.broadcast_to(calibration.mean, estimate.shape),
             "information": np.log1p(epistemic / aleatoric).sum(axis=1) / 2,
         }
+
+    def outcomes(self, logits: FloatArray, truth: FloatArray) -> np.ndarray:
+        outcomes = np.empty(len(truth), [("estimate", float, len(self.names))])
+        outcomes["estimate"] = self.passes(logits).mean(axis=0)
+        return outcomes
+
+    def coverage(self, share: float, by_class: bool = False, frequencies: Frequencies = None) -> Coverage:
+        if by_class or frequencies is not None:
+            option = "--by-class" if by_class else "--frequency"
+            raise FusionError(f"this model predicts {self.names[0]!r} and has no classes, so leave {option} out.")
+        return Coverage(share)
+
+    def marks(self, calibration: Intervals, coverage: Coverage) -> dict[str, Any]:
+        return {"quantities": {name: list(self.columns(name)) for name in self.names}}
 
     def describe(
         self, calibration: Intervals, logits: FloatArray, unlike: BoolArray, coverage: Coverage

@@ -43,8 +43,3 @@ def sample_logits(net: FusionNet, inputs: Stored, passes: int = PASSES, seed: in
         for rows in blocks(count, max(1, BLOCK // passes)):
             logits[:, rows] = net(tensors({name: inputs[name][rows] for name in net.widths}), thinned, draws)
     return logits.numpy()
-
-
-def mean_probabilities(net: FusionNet, inputs: Stored) -> FloatArray:
-    """Return uncalibrated probabilities for equally common classes, as a mean over the passes."""
-    return torch.from_numpy(sample_logits(net, inputs)).softmax(dim=-1).mean(dim=0).numpy()

@@ -51,7 +51,9 @@ class SavedModel:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The class names, in the order of the outputs."""
+        """The class names, in the order of the outputs. A model of votes or numbers is refused."""
+        if "classes" not in self.record:
+            raise FusionError(f"{self.folder} predicts votes or a number, and this needs a model of classes.")
         return tuple(self.record["classes"])
 
     @property

@@ -14,6 +14,7 @@ from fusion.model.probe import Probe
 
 # Takes the net's outputs for some rows, and which rows those are.
 type Loss = Callable[[Tensor, Tensor | slice], Tensor]
+type Frequencies = Mapping[str, float] | str | None
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Target[Calibrated](ABC):
 
     @property
     @abstractmethod
+    def headline(self) -> Sequence[str]:
+        """The few output columns that sum up an answer."""
+
+    @property
+    @abstractmethod
     def outputs(self) -> int:
         """The width of the net's head."""
 
@@ -45,7 +51,7 @@ class Target[Calibrated](ABC):
 
     @abstractmethod
     def truth(self, galaxies: pd.DataFrame) -> np.ndarray:
-        """Return what is to be predicted for some rows of a source's table."""
+        """Return what is to be predicted for some rows of a table of labels, votes or values."""
 
     @abstractmethod
     def strata(self, truth: np.ndarray) -> IntArray:
@@ -75,6 +81,22 @@ class Target[Calibrated](ABC):
 
         ``exposure`` says whether each galaxy "trained" the backbone, "selected" it or was "unseen".
         """
+
+    @abstractmethod
+    def outcomes(self, logits: FloatArray, truth: np.ndarray) -> np.ndarray:
+        """Return what an ablation keeps of an uncalibrated net's answers, as a record for each galaxy."""
+
+    @abstractmethod
+    def coverage(self, share: float, by_class: bool = False, frequencies: Frequencies = None) -> Coverage:
+        """Check the options of a prediction against this target."""
+
+    @abstractmethod
+    def marks(self, calibration: Calibrated, coverage: Coverage) -> dict[str, Any]:
+        """Return what a table of predictions records of this target."""
+
+    def assumptions(self, coverage: Coverage) -> dict[str, str]:
+        """Return any columns that say what a prediction took for granted."""
+        return {}
 
     @abstractmethod
     def describe(

@@ -48,6 +48,10 @@ class Votes(Quantities):
     def outputs(self) -> int:
         return len(self.names)
 
+    @property
+    def leading(self) -> Sequence[str]:
+        return [question.columns[0] for question in self.schema.questions]
+
     def record(self) -> dict[str, Any]:
         return {"questions": [asdict(question) for question in self.schema.questions]}
 

@@ -93,15 +93,17 @@ def embedding_map(embeddings: FloatArray, labels: pd.Series, all_labels: pd.Seri
     return figure
 
 
-def ablation(variants: Mapping[str, Mapping[str, Any]]) -> Figure:
-    """Draw each variant's balanced accuracy with its interval."""
+def ablation(
+    variants: Mapping[str, Mapping[str, Any]], score: str = "balanced_accuracy", title: str = "Balanced accuracy"
+) -> Figure:
+    """Draw each variant's score with its interval."""
     figure = Figure(figsize=(8.5, 0.9 + 0.32 * len(variants)), layout="constrained")
     axes, places = figure.subplots(), np.arange(len(variants))
-    low, high = np.transpose([scores["balanced_accuracy_interval"] for scores in variants.values()])
+    low, high = np.transpose([scores[f"{score}_interval"] for scores in variants.values()])
     axes.hlines(places, low, high, color=BLUE)
-    axes.plot([scores["balanced_accuracy"] for scores in variants.values()], places, "o", color=BLUE)
-    axes.axvline(variants["image"]["balanced_accuracy_chance"], linestyle="--", color=GREY)
+    axes.plot([scores[score] for scores in variants.values()], places, "o", color=BLUE)
+    axes.axvline(variants["image"][f"{score}_chance"], linestyle="--", color=GREY)
     axes.set_yticks(places, list(variants))
-    axes.set(xlabel="Balanced accuracy", xlim=(0, 1.01), ylim=(len(variants) - 0.5, -0.5))
+    axes.set(xlabel=title, xlim=(0, 1.01 if "accuracy" in score else None), ylim=(len(variants) - 0.5, -0.5))
     axes.grid(axis="x", color="#e3e7ee")
     return figure

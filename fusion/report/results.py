@@ -60,7 +60,7 @@ def _scores(
     leakage = ("Leakage", metrics["leakage"], "checked before training")
     yield page.tiles([*((title, *page.with_chance(of, name)) for title, of, name in headlines), leakage])
     if shortcuts := metrics["shortcuts"]:
-        yield page.tiles(map(_shortcut_tile, shortcuts), "unverifiable")
+        yield page.tiles(map(shortcut_tile, shortcuts), "unverifiable")
     caption = "Counts, coloured by their share of each label."
     yield page.figure("confusion", figures.confusion(table, metrics["classes"]), caption)
     if exposure := metrics.get("by_exposure"):
@@ -73,7 +73,8 @@ def _scores(
         yield page.table(("Held-out galaxies", "Number", "Accuracy"), rows)
 
 
-def _shortcut_tile(found: Mapping[str, Any]) -> tuple[str, ...]:
+def shortcut_tile(found: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the tile of a shortcut that was found."""
     clue, chance = clue_words(found["kind"].removeprefix("shortcut_")), page.number(found["chance"])
     return f"Shortcut: {clue} alone", page.number(found["balanced_accuracy"]), f"balanced accuracy, chance {chance}"
 

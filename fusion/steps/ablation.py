@@ -26,19 +26,20 @@ from fusion.model.job import Job
 from fusion.model.modalities.registry import IMAGE, BranchSettings, modalities
 from fusion.model.net import FusionNet
 from fusion.model.parallel import run_each
+from fusion.model.quantities import Quantities
 from fusion.model.rows import Picked, Rows, withheld
-from fusion.model.sampling import mean_probabilities
+from fusion.model.sampling import sample_logits
 from fusion.report.ablation import write_ablation_section
+from fusion.report.quantities import write_error_ablation
 from fusion.steps import remembered
 from fusion.steps.results import Ablation
+from fusion.uncertainty.gains import PROBE, WITHHELD, compare_errors, compared, conclusion
 
-PROBE, MASKS, WITHHELD, COLOUR_BLIND = "linear probe", "masks only", "all, {} withheld", "colour-blind"
+MASKS, COLOUR_BLIND = "masks only", "colour-blind"
 MASK_BRANCH = BranchSettings((64, 32))
 # Where u−r divides the red sequence from the blue cloud at low redshift.
 RED_ABOVE = 2.22
 CLASS_WORDS = {"red_spirals": r"spiral", "blue_ellipticals": r"ellipt|smooth|round|in.between|cigar"}
-# What is kept of a galaxy's probabilities: the most probable class, and the log loss of the true one.
-OUTCOME = np.dtype([("predicted", np.int32), ("nll", np.float32)])
 
 
 def ablate(
@@ -85,10 +86,11 @@ def ablate(
     require_range("seeds", seeds, 1, 100)
     with open_workdir(workdir, create=False) as folder:
         job = Job.for_training(folder, inputs=remembered.training(folder, inputs=inputs).inputs)
+        job = job.learning(remembered.wanted(folder))
         cv = 5 if cv is None and split is None and job.seen.empty else cv
         plans = [plan(job, split, None, cv, seed, allow_leakage, "ablate") for seed in range(seeds)]
         ids, target, scored = plans[0].galaxies.index, plans[0].target, plans[0].galaxies["fold"].to_numpy() >= 0
-        rows, classes = job.rows(ids, target, most_looks=0), target.names
+        rows, classes = job.rows(ids, target, most_looks=0), target.record().get("classes", ())
         families = _families(classes, {"red_spirals": spirals, "blue_ellipticals": ellipticals})
         variants = _variants(rows, _greyscale(job, ids) if colour_blind else None)
         runs = [
@@ -102,17 +104,18 @@ def ablate(
         outcomes: dict[str, np.ndarray] = {}
         for (seed, out), found in zip(runs, run_each("Ablating", score_fold, calls, len(rows)), strict=True):
             for name, values in found.items():
-                outcomes.setdefault(name, np.zeros((seeds, len(ids)), OUTCOME))[seed, out] = values
+                outcomes.setdefault(name, np.zeros((seeds, len(ids)), values.dtype))[seed, out] = values
 
-        u_r = job.tables.get("colours", pd.DataFrame(columns=["u_r"]))["u_r"].reindex(ids).to_numpy(float)
-        coloured = {"red_spirals": u_r > RED_ABOVE, "blue_ellipticals": u_r < RED_ABOVE}
-        groups = {name: (coloured[name] & np.isin(rows.truth, family))[scored] for name, family in families.items()}
-        groups = {name: members for name, members in groups.items() if members.any()}
         outcomes = {name: values[:, scored] for name, values in outcomes.items()}
-        result = _compare(outcomes, rows.truth[scored], classes, groups, families)
+        if isinstance(target, Quantities):
+            result, write = compare_errors(outcomes, target, rows.truth[scored]), write_error_ablation
+        else:
+            groups = _colour_groups(job, ids[scored], rows.truth[scored], families)
+            result, write = _compare(outcomes, rows.truth[scored], classes, groups, families), write_ablation_section
         held_out = f"{cv}-fold cross-validation" if cv else "the test set"
+        weighted = ", with classes weighted equally" if classes else ""
         result |= {
-            "design": f"{scored.sum():,} galaxies, over {seeds} seeds of {held_out}, with classes weighted equally.",
+            "design": f"{scored.sum():,} galaxies, over {seeds} seeds of {held_out}{weighted}.",
             "inputs": job.digests,
             "leakage": plans[0].leakage,
             "doubt": plans[0].doubt,
@@ -121,7 +124,7 @@ def ablate(
         }
         with together():
             write_json(result, folder / layout.ABLATION)
-            write_ablation_section(folder, result)
+            write(folder, result)
         return Ablation.read(folder / layout.ABLATION)
 
 
@@ -136,6 +139,14 @@ def _families(classes: Sequence[str], named: Mapping[str, Iterable[str] | None])
             raise FusionError(f"there is no class {examples(unknown)}; the classes are {examples(classes, 20)}.")
         families[group] = [classes.index(name) for name in names]
     return families
+
+
+def _colour_groups(job: Job, ids: pd.Index, codes: IntArray, families: Mapping[str, list[int]]) -> dict[str, BoolArray]:
+    """Mark the red spirals and the blue ellipticals, if there are any."""
+    u_r = job.tables.get("colours", pd.DataFrame(columns=["u_r"]))["u_r"].reindex(ids).to_numpy(float)
+    coloured = {"red_spirals": u_r > RED_ABOVE, "blue_ellipticals": u_r < RED_ABOVE}
+    groups = {name: coloured[name] & np.isin(codes, family) for name, family in families.items()}
+    return {name: members for name, members in groups.items() if members.any()}
 
 
 def _greyscale(job: Job, ids: pd.Index) -> Picked | None:
@@ -165,10 +176,7 @@ def _variants(rows: Rows, grey: Picked | None) -> dict[str, Rows]:
 
 
 def _outcomes(net: FusionNet, rows: Rows) -> np.ndarray:
-    probabilities, outcomes = mean_probabilities(net, rows.stored), np.empty(len(rows), OUTCOME)
-    outcomes["predicted"] = probabilities.argmax(axis=1)
-    outcomes["nll"] = -np.log(probabilities[np.arange(len(rows)), rows.truth].clip(1e-12))
-    return outcomes
+    return rows.target.outcomes(sample_logits(net, rows.stored), rows.truth)
 
 
 def score_fold(
@@ -179,7 +187,7 @@ def score_fold(
     seed: int,
     optional: Iterable[str] = (),
 ) -> dict[str, np.ndarray]:
-    """Return each variant's `OUTCOME` for the rows held ``out``, from the net that `train` would fit to the rest.
+    """Return each variant's `Target.outcomes` for the rows held ``out``, from a net fitted as `train` would fit it.
 
     The fullest net is also scored with each ``optional`` modality withheld.
     """
@@ -230,19 +238,12 @@ def _compare(
             kept = np.isin(predicted[name][:, members], families[group]).mean(axis=0)
             scores |= _recall(group, np.zeros(len(kept), int), kept, len(families[group]) / len(classes))
         variants[name] = scores
-    full = max(["image", *variants], key=lambda name: name.count("+"))
-    pairs = [(full, other) for other in ("image", PROBE) if other != full]
-    names = full.split(" + ")
-    pairs += [
-        (WITHHELD.format(lost), " + ".join(name for name in names if name != lost))
-        for lost in names
-        if WITHHELD.format(lost) in variants
-    ]
+    full, pairs = compared(variants)
     comparisons = [{"first": a, "second": b, **paired_gain(codes, correct[a] - correct[b])} for a, b in pairs]
     fused = [name for name in variants if name.startswith("image + ")]
     by_class = {name: gains_by_class(codes, correct[name] - correct["image"], classes) for name in fused}
     return {
-        "conclusions": [*map(_conclusion, comparisons), *(_where(full, by_class[full]) if by_class else [])],
+        "conclusions": [*map(conclusion, comparisons), *(_where(full, by_class[full]) if by_class else [])],
         "comparisons": comparisons,
         "reference": "image",
         "variants": variants,
@@ -259,12 +260,3 @@ def _where(name: str, by_class: Mapping[str, Mapping[str, Any]]) -> list[str]:
         if np.prod(scores["gain_interval"]) > 0
     ]
     return [f"Recall of '{name}' against 'image', where beyond the error: {', '.join(clear)}."] if clear else []
-
-
-def _conclusion(comparison: Mapping[str, Any]) -> str:
-    low, high = comparison["gain_interval"]
-    outcome = "Gain" if low > 0 else "Loss" if high < 0 else "No gain or loss beyond the error"
-    return (
-        f"{outcome} for '{comparison['first']}' against '{comparison['second']}': "
-        f"{comparison['gain']:+.3f} in balanced accuracy ({low:+.3f} to {high:+.3f})."
-    )

@@ -5,12 +5,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import fusion
 from fusion.audit.findings import Audit
 from fusion.data.compute.cluster import Scheduler
 from fusion.data.compute.progress import note
 from fusion.data.photometry import check_photometry
 from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job, refuse_another
+from fusion.data.sources.source import Source
+from fusion.data.splits.assignment import SMALLEST_CLASS, class_codes, require_class_sizes
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.currency import Step, signature
@@ -20,6 +24,7 @@ from fusion.data.storage.workdir import Workdir, open_workdir
 from fusion.data.tables.carrying import content_digest
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.model.modalities.registry import Options, modalities
+from fusion.model.truths import Wanted
 from fusion.steps import remembered
 from fusion.steps.results import Metrics
 
@@ -76,6 +81,21 @@ class _Steps:
             step.finish()
 
 
+def _learnable(source: Source, wanted: Wanted, inputs: Sequence[str]) -> list[object]:
+    """Say what there is to learn from, or refuse it. Return what tells any votes or values from others."""
+    if truths := wanted.read(source):
+        truths.labelled(source)
+        truths.require_apart(source, inputs)
+        note(f"{len(source.table):,} galaxies, {len(truths.table):,} of them with {truths.how}.")
+        return [truths.digest, wanted.record()]
+    labels, classes = source.table.loc[source.table["label"] != "", "label"], source.classes
+    require_class_sizes(class_codes(labels, classes), labels.index.to_numpy(), classes, SMALLEST_CLASS, source.path)
+    sizes = labels.value_counts()
+    listed = ", ".join(f"{name} {sizes[name]:,}" for name in classes)
+    note(f"{len(source.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
+    return []
+
+
 def run(
     source: AnySource,
     workdir: str | Path = DEFAULT_WORKDIR,
@@ -88,6 +108,10 @@ def run(
     precision: str | None = None,
     views: int | None = None,
     inputs: Iterable[str] | None = None,
+    votes: str | Path | pd.DataFrame | None = None,
+    schema: str | Path | None = None,
+    classifiers: int | None = None,
+    target: str | None = None,
     cv: int | None = None,
     seed: int | None = None,
     catalogue: Catalogue = None,
@@ -113,6 +137,8 @@ def run(
         As for `extract_features`.
     inputs, cv, seed
         As for `train`. ``inputs=[]`` goes back to none, and ``cv=0`` to a test set.
+    votes, schema, classifiers, target
+        As for `train`, to predict volunteers' votes or a column of numbers in the place of the labels.
     catalogue
         If the source is images in memory, a table with a row for each. The source may also be a table of files.
     columns
@@ -124,8 +150,6 @@ def run(
     -------
     The scores, the verdict and the path of the report.
     """
-    from fusion.data.splits.assignment import SMALLEST_CLASS, class_codes, require_class_sizes
-
     check_photometry(photometry, photometry_columns, sdss)
     with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
         step, tables = _Steps(folder), modalities().values()
@@ -136,13 +160,8 @@ def run(
         training = remembered.training(folder, cv=cv, seed=seed, inputs=inputs)
         options = Options(photometry, photometry_columns, sdss, training.inputs)
         # Labels, photometry and inputs are checked first, so that a mistake in them does not cost an extraction.
-        labels = opened.table.loc[opened.table["label"] != "", "label"]
-        require_class_sizes(
-            class_codes(labels, opened.classes), labels.index.to_numpy(), opened.classes, SMALLEST_CLASS, opened.path
-        )
-        sizes = labels.value_counts()
-        listed = ", ".join(f"{name} {sizes[name]:,}" for name in opened.classes)
-        note(f"{len(opened.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
+        predicting: dict[str, Any] = {"votes": votes, "schema": schema, "classifiers": classifiers, "target": target}
+        learned = _learnable(opened, remembered.wanted(folder, **predicting), training.inputs)
         # A source without images is refused here, before any work.
         opened.galaxies()
         unstored = [modality.update(step, folder, opened, options) for modality in quick]
@@ -159,9 +178,10 @@ def run(
             )
         unstored += [modality.update(step, folder, opened, options) for modality in slow]
         stores = signature(folder.path, [layout.FEATURES, *(each.store for each in tables if each.store)])
-        joined = opened.image_digest, opened.table_digest(*opened.table.columns), stores, unstored
+        joined = opened.image_digest, opened.table_digest(*opened.table.columns), stores, unstored, *learned
         outputs = [layout.SPLIT, *TRAINED]
-        step("train", (joined, asdict(training)), outputs, lambda: fusion.train(workdir, **asdict(training)))
+        settings = asdict(training)
+        step("train", (joined, settings), outputs, lambda: fusion.train(workdir, **settings, **predicting))
         trained = joined, signature(folder.path, outputs)
         step("audit-leakage", trained, AUDITED, lambda: fusion.audit_leakage(workdir))
         outputs = [*CONCLUDED, folder.free_name(layout.LABEL_NEXT)]

@@ -23,7 +23,6 @@ from fusion.features.backbones.backbone import find_backbone, open_backbone
 from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
 from fusion.model.calibration import COVERAGE_RANGE
-from fusion.model.classes import Classes, Frequencies
 from fusion.model.classifier import Classifier
 from fusion.model.inputs import table_inputs
 from fusion.model.looks import looks
@@ -31,7 +30,7 @@ from fusion.model.modalities.registry import IMAGE, Options, modalities
 from fusion.model.rows import Picked, blocks
 from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel, leakage_marks
-from fusion.model.target import Coverage
+from fusion.model.target import Frequencies
 
 # Galaxies × passes whose probabilities are held at once.
 SAMPLED_AT_ONCE = 500_000
@@ -87,7 +86,8 @@ def predict(
     passes
         How many passes of Monte Carlo dropout to average.
     coverage, by_class
-        How often a prediction set must hold the true class, and whether that must be so within every class.
+        How often a prediction set must hold the true class, and whether that must be so within every class. For
+        votes or a number, ``coverage`` is how often an interval must hold the true value.
     frequencies
         Your survey's counts or shares by class, or "equal", to correct the probabilities and sets to.
     seed
@@ -112,7 +112,7 @@ def predict(
     opened = open_described(folder, source, catalogue, columns)
     if out is not None:
         out = require_free(folder, out, opened.path, photometry, catalogue)
-    shares, cache = Classes(saved.classes).shares(frequencies), folder.cache_if_made
+    wanted, cache = classifier.target.coverage(coverage, by_class, frequencies), folder.cache_if_made
 
     ids = opened.table.index
     with on_cluster(scheduler):
@@ -142,7 +142,6 @@ def predict(
         return {name: each[rows] for name, each in inputs.items()}
 
     def assessed(rows: IntArray) -> pd.DataFrame:
-        wanted = Coverage(coverage, by_class, shares)
         return classifier.assess(picked(rows), looks(roster.iloc[rows]), wanted, passes, seed)[0]
 
     found = pd.concat([assessed(good[rows]) for rows in blocks(len(good), SAMPLED_AT_ONCE // passes)])
@@ -157,9 +156,9 @@ def predict(
         "framing": framing,
         "leakage": marks["leakage"],
         "failure": failures,
-        # As columns, these two stay with the rows through CSV, a join or a selection. `fractions` needs them.
+        # As columns, these stay with the rows through CSV, a join or a selection. `fractions` needs them.
         "model_id": identity,
-        "assumed_frequencies": "training" if shares is None else "|".join(f"{share:.6g}" for share in shares),
+        **classifier.target.assumptions(wanted),
     }
     answers = classifier.target.with_gaps(found, ids).fillna({"unlike_reason": ""})
     pieces = [
@@ -171,11 +170,11 @@ def predict(
     table = pd.concat(pieces, axis=1).assign(**flags, **given).rename_axis("id").reset_index()
     table.attrs = {
         "batch_warning": how and BATCH_WARNING.format(how),
-        **{name: saved.record[name] for name in ("classes", "modalities")},
+        **classifier.target.marks(classifier.calibration, wanted),
+        "modalities": saved.record["modalities"],
         **marks,
         "simulated": opened.simulated or saved.record["simulated"],
         "coverage": coverage,
-        "class_frequencies": (classifier.calibration.frequencies if shares is None else shares).tolist(),
     }
     table = carried(table, opened.catalogue)
     if out is not None:

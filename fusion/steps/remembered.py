@@ -11,6 +11,7 @@ from fusion.data.storage.workdir import Workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, find_backbone, open_backbone
 from fusion.model.modalities.own_columns import INPUTS, chosen
 from fusion.model.saved import MODEL_RECORD
+from fusion.model.truths import Wanted
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ def embedding(folder: Workdir, **options: Any) -> Embedding | None:
             kept, backbone=backbone, pooling=recipe["readout"]["pooling"], precision=about["precision_asked"]
         )
     return replace(kept, **given)
+
+
+def wanted(folder: Workdir, **options: Any) -> Wanted:
+    """Return what the folder's model predicts, changed by the options that are not None."""
+    stored = folder / layout.MODEL / MODEL_RECORD
+    kept = Wanted.by_model(stored.parent, read_json(stored)) if stored.exists() else Wanted()
+    return kept.changed(**options)
 
 
 def training(folder: Workdir, **options: Any) -> Training:

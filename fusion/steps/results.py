@@ -16,6 +16,9 @@ class Metrics(Result):
         Each also has a 95% interval and a chance level, as in ``accuracy_interval`` and ``accuracy_chance``.
     recall
         By class, the share of its galaxies that were put in it.
+    rmse, quantities
+        For votes or a number these stand in their place: the RMSE of all that is predicted, with its interval and
+        chance level, and the same by name for each answer or for the column.
     classes, modalities, folds
         What the model predicts and reads, and the number of folds, or None for a test set.
     leakage, doubt
@@ -36,6 +39,8 @@ class Metrics(Result):
     balanced_accuracy_interval: list[float]
     balanced_accuracy_chance: float
     recall: dict[str, float]
+    rmse: float
+    quantities: dict[str, dict[str, Any]]
     classes: list[str]
     modalities: list[str]
     folds: int | None
@@ -57,6 +62,8 @@ class Ablation(Result):
         By combination, its ``balanced_accuracy`` and its paired ``gain`` over the image alone, with intervals.
     by_class
         By combination and class, the paired gain in recall.
+    by_quantity
+        For votes or a number, each answer's gain. A variant then has an ``rmse``, and a gain is a fall in that.
     leakage
         "clean", "leak" or "unverifiable".
     """
@@ -65,6 +72,7 @@ class Ablation(Result):
     conclusions: list[str]
     variants: dict[str, dict[str, Any]]
     by_class: dict[str, dict[str, dict[str, Any]]]
+    by_quantity: dict[str, dict[str, dict[str, Any]]]
     leakage: str
 
 
@@ -79,6 +87,9 @@ class UncertaintySummary(Result):
         How often a prediction set holds the true class, and the mean number of classes in one.
     classes, modalities
         The same scores for each class, and for each combination of inputs that galaxies have.
+    rmse, width, quantities
+        For votes or a number, which have these and ``coverage``: the RMSE, the intervals' mean width, and all three
+        by name for each answer or for the column.
     """
 
     galaxies: int
@@ -87,5 +98,8 @@ class UncertaintySummary(Result):
     brier: float
     coverage: float
     set_size: float
+    rmse: float
+    width: float
+    quantities: dict[str, dict[str, Any]]
     classes: dict[str, dict[str, Any]]
     modalities: dict[str, dict[str, Any]]

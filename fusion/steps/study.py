@@ -25,7 +25,7 @@ from fusion.data.storage.layout import DEFAULT_WORKDIR, EARLIER, FIGURES, REPORT
 from fusion.data.storage.migration import FORMAT_VERSION
 from fusion.data.storage.stores import digest, read_json, write_json
 from fusion.data.storage.workdir import Workdir
-from fusion.data.surveys.votes import Votes, read_votes
+from fusion.data.surveys.votes import VoteCounts, read_votes
 from fusion.features.backbones.backbone import Backbone, open_backbone
 from fusion.features.framing.grey import grey_square
 from fusion.features.training.pixel_cache import PixelCache
@@ -150,7 +150,7 @@ def run_study(
 class _Job:
     workdir: Workdir
     sample: Sample
-    votes: Votes
+    votes: VoteCounts
     design: Design
     settings: StudySettings
     config: dict[str, Any]

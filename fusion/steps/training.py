@@ -27,6 +27,7 @@ from fusion.model.parallel import run_each
 from fusion.model.rows import Rows
 from fusion.model.sampling import sample_logits
 from fusion.model.saved import SavedModel
+from fusion.steps import remembered
 from fusion.steps.results import Metrics
 
 TRAINED = (layout.MODEL, layout.METRICS)
@@ -43,6 +44,10 @@ def train(
     cv: int | None = None,
     modalities: Iterable[str] | None = None,
     inputs: Iterable[str] | None = None,
+    votes: str | Path | pd.DataFrame | None = None,
+    schema: str | Path | None = None,
+    classifiers: int | None = None,
+    target: str | None = None,
     seed: int = 42,
     allow_leakage: bool = False,
 ) -> Metrics:
@@ -64,6 +69,14 @@ def train(
         What the net reads. None is the image and every table that is there, but no colours beside greyscale features.
     inputs
         Columns of numbers in the source's catalogue, which the net reads too. They may have gaps.
+    votes
+        A table of volunteers' votes, to predict each answer's fraction in the place of the labels.
+    schema, classifiers
+        The votes' decision tree, "gz2", "gzd5" or a file, if not the built-in one that their columns fit; and how many
+        people classified a galaxy, for fractions that lack a total.
+    target
+        A column of numbers in the source's catalogue, to predict in the place of the labels. With neither this nor
+        ``votes``, the work folder's model is trained for what it was before. "" goes back to the labels.
     seed
         The same seed gives the same model on the same machine.
     allow_leakage
@@ -80,11 +93,13 @@ def train(
     """
     cv = cv or None
     with open_workdir(workdir, create=False) as folder:
-        job = Job.for_training(folder, modalities, inputs)
+        wanted = remembered.wanted(folder, votes=votes, schema=schema, classifiers=classifiers, target=target)
+        job = Job.for_training(folder, modalities, inputs).learning(wanted)
         if modalities is None and (job.about[IMAGE]["recipe"] or {}).get("greyscale"):
             job = job.colour_blind()
         held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
-        key = digest(job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed)
+        asked = [wanted.record()] if job.truths else []
+        key = digest(job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed, *asked)
         step = Step(folder.path, "model", key, TRAINED)
         model, metrics, ablation = (folder / name for name in (*TRAINED, layout.ABLATION))
         with together():
@@ -133,6 +148,7 @@ def _train(
         "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known, job.given)),
         "simulated": source.simulated,
         **target.record(),
+        **({"wanted": job.truths.wanted.record(), "learned_from": job.truths.how} if job.truths else {}),
         "modalities": list(rows.stored),
         "folds": cv,
         "seed": seed,
@@ -155,6 +171,8 @@ def _train(
     }
     uses = {role: pd.Series(getattr(final, role), used).reindex(ids, fill_value=False) for role in ROLES}
     SavedModel(folder, record).write(provenance, held_out.galaxies.assign(**uses), [fit.classifier for fit in fits])
+    if job.truths:
+        job.truths.keep(folder)
 
     scored = folds >= 0
     answers = [

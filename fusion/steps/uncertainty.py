@@ -16,7 +16,6 @@ from fusion.data.storage.stores import read_json, write_json, write_parquet
 from fusion.data.storage.workdir import open_workdir
 from fusion.data.tables.carrying import carried
 from fusion.data.tables.writing import write_table
-from fusion.model.classes import Classes
 from fusion.model.classifier import Classifier
 from fusion.model.job import Job
 from fusion.model.modalities.registry import modalities
@@ -24,10 +23,12 @@ from fusion.model.rows import Rows
 from fusion.model.sampling import PASSES, PASSES_RANGE
 from fusion.model.saved import SavedModel
 from fusion.model.target import Coverage
+from fusion.model.targets import target_of
+from fusion.report.quantities import write_quantity_sections
 from fusion.report.results import write_result_sections
 from fusion.steps.results import UncertaintySummary
-from fusion.uncertainty.labelling import label_next, likely_label_errors
-from fusion.uncertainty.quality import Outcomes
+from fusion.uncertainty.held_out import judge
+from fusion.uncertainty.labelling import label_next
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def estimate_uncertainty(
     passes
         How many passes of Monte Carlo dropout to average.
     coverage, by_class
-        How often a prediction set must hold the true class, and whether that must be so within every class.
+        How often a prediction set must hold the true class, and whether that must be so within every class. For
+        votes or a number, ``coverage`` is how often an interval must hold the true value.
     seed
         Fixes the dropout masks.
 
@@ -86,28 +88,20 @@ def estimate_uncertainty(
         model = SavedModel.open(folder / layout.MODEL)
         job = Job.of_model(folder, model)
         folds = model.galaxies().query("fold >= 0")["fold"]
-        rows, classes = job.rows(folds.index, Classes(model.classes)), model.classes
-        sampled = np.empty((passes, len(rows), len(classes)), np.float32)
-        sets, found = np.empty(sampled.shape[1:], bool), []
-        assert rows.looks is not None
-        for fold, members in folds.groupby(folds).indices.items():
-            some, arrays = Classifier.of(model, fold).assess(
-                rows[members].stored, rows.looks[members], Coverage(coverage, by_class), passes, seed
-            )
-            sampled[:, members], sets[members] = arrays["passes"], arrays["sets"]
-            found.append(some.set_axis(members))
+        target = target_of(model.record)
+        rows = job.rows(folds.index, target)
+        found, arrays = _assessed(model, rows, folds, target.coverage(coverage, by_class), passes, seed)
 
         marks = {name: model.record[name] for name in ("leakage", "doubt", "simulated")}
         settings = {"passes": passes, "coverage_asked": coverage, "by_class": by_class, "seed": seed}
         labels = job.sample.roster.loc[folds.index, "label"]
-        table = pd.concat([labels.reset_index(), pd.concat(found).sort_index()], axis=1).assign(
+        table = pd.concat([labels.reset_index(), found], axis=1).assign(
             modalities=_modalities(rows),
             fold=folds.to_numpy(),
             leakage=marks["leakage"],
         )
-        # On a galaxy unlike its training set, the model is the likelier of the two to be wrong.
-        table["likely_label_error"] = likely_label_errors(sampled.mean(axis=0), rows) & ~table["unlike_training"]
-        outcomes = Outcomes.of(sampled.mean(axis=0, dtype=float), table["entropy"].to_numpy(), sets, rows.truth)
+        judged = judge(target, table, arrays, rows)
+        table, outcomes = judged.table, judged.scores
         covariates = {"redshift": job.sample.roster["redshift"]} | {
             title: values[column]
             for name, values in job.tables.items()
@@ -116,31 +110,19 @@ def estimate_uncertainty(
         summary = {
             **marks,
             **settings,
-            **outcomes.summary(np.arange(len(rows)), ranking=True),
+            **judged.summary,
             "calibration": model.record["calibration"],
             "shortcuts": read_json(folder.require(layout.METRICS, "train"))["shortcuts"],
             "label_next": folder.free_name(layout.LABEL_NEXT),
             "unlike_training": int(table["unlike_training"].sum()),
-            "risk_against_coverage": outcomes.risk_against_coverage(),
-            "classes": outcomes.by_group(table["label"]),
             "modalities": outcomes.by_group(table["modalities"]),
             "against": {
                 name: outcomes.against(values.reindex(folds.index).to_numpy(float))
                 for name, values in covariates.items()
             },
         }
-        dataset = xr.Dataset(
-            {
-                "probability": (("galaxy", "pass", "class"), sampled.swapaxes(0, 1)),
-                "label": ("galaxy", labels.to_numpy(object)),
-            },
-            coords={
-                "galaxy": folds.index.to_numpy(object),
-                "pass": np.arange(passes),
-                "class": np.array(classes, object),
-            },
-            attrs={"format_version": FORMAT_VERSION, **marks, **settings},
-        )
+        dataset = judged.passes.assign_coords({"galaxy": folds.index.to_numpy(object), "pass": np.arange(passes)})
+        dataset.attrs = {"format_version": FORMAT_VERSION, **marks, **settings}
         with atomic_path(folder / layout.UNCERTAINTY_PASSES) as partial:
             dataset.to_zarr(partial, zarr_format=2)
         whole = carried(table, job.sample.source.catalogue)
@@ -150,8 +132,28 @@ def estimate_uncertainty(
         write_table(ranked, folder / summary["label_next"])
         if summary["label_next"] != layout.LABEL_NEXT:
             note(f"{folder / layout.LABEL_NEXT} is left as you have it. The new ranking is in {summary['label_next']}.")
-        write_result_sections(job, model, table, ranked, summary)
+        (write_quantity_sections if job.truths else write_result_sections)(job, model, table, ranked, summary)
     return Uncertainty(whole, UncertaintySummary(summary), dataset, ranked)
+
+
+def _assessed(
+    model: SavedModel, rows: Rows, folds: pd.Series, coverage: Coverage, passes: int, seed: int
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """Return each galaxy's answer from the model that held it out, and the arrays behind them."""
+    assert rows.looks is not None
+    tables, arrays = [], {}
+    for fold, members in folds.groupby(folds).indices.items():
+        table, some = Classifier.of(model, fold).assess(
+            rows[members].stored, rows.looks[members], coverage, passes, seed
+        )
+        tables.append(table.set_axis(members))
+        for name, values in some.items():
+            # The passes alone have an axis before that of the galaxies.
+            before = values.shape[: int(name == "passes")]
+            if name not in arrays:
+                arrays[name] = np.empty((*before, len(rows), *values.shape[len(before) + 1 :]), values.dtype)
+            arrays[name][(slice(None),) * len(before) + (members,)] = values
+    return pd.concat(tables).sort_index(), arrays
 
 
 def _modalities(rows: Rows) -> list[str]:

@@ -13,7 +13,7 @@ from fusion.data.splits.assignment import calibration_share
 from fusion.data.splits.files import read_split
 from fusion.data.splits.sample import Sample
 from fusion.data.storage.stores import digest
-from fusion.data.surveys.votes import Votes
+from fusion.data.surveys.votes import VoteCounts
 
 TEST_SHARE = 0.2
 # Of the training side.
@@ -29,7 +29,7 @@ class Design:
     parts: pd.Series
 
     @classmethod
-    def of(cls, sample: Sample, votes: Votes, seed: int, split: str | Path | None, seen: pd.Series) -> Design:
+    def of(cls, sample: Sample, votes: VoteCounts, seed: int, split: str | Path | None, seen: pd.Series) -> Design:
         """Split 80/20, or as the file ``split`` says. ``seen`` gives the roles of galaxies that shaped the start."""
         usable = votes.counts.index.intersection(sample.roster.index[sample.roster["failure"] == ""])
         if usable.empty:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.surveys.schemas import Schema
-from fusion.data.surveys.votes import Votes
+from fusion.data.surveys.votes import VoteCounts
 from fusion.study.design import Design
 from fusion.study.settings import Grid
 
@@ -52,7 +52,7 @@ def jackknife(hits: xr.DataArray, trials: xr.DataArray) -> tuple[xr.DataArray, x
 
 
 def gather(
-    grid: Grid, cells: Sequence[tuple[dict[str, Any], pd.DataFrame]], design: Design, votes: Votes, min_votes: int
+    grid: Grid, cells: Sequence[tuple[dict[str, Any], pd.DataFrame]], design: Design, votes: VoteCounts, min_votes: int
 ) -> xr.Dataset:
     """Score the records and predictions of a grid's cells, given in its order."""
     schema, shape = votes.schema, (len(grid.configurations), len(grid.fractions), grid.seeds)

@@ -10,12 +10,12 @@ from fusion.model.looks import looks
 from fusion.model.rows import Rows, blocks
 from fusion.model.saved import SavedModel
 from fusion.model.target import Coverage
+from fusion.model.targets import target_of
 
 # A label is suspect if the model gives it less than this, and at most one of so many look-alikes has it.
 IMPLAUSIBLE, LOOK_ALIKES = 0.05, 10
 # Look-alikes are sought among at most so many galaxies, so that the search does not grow with the square of the sample.
 MOST_SEARCHED, SUSPECTS_AT_ONCE = 20_000, 256
-RANKED_COLUMNS = ["id", "label", "predicted", "confidence", "entropy", "mutual_information"]
 
 
 def likely_label_errors(probabilities: FloatArray, rows: Rows) -> BoolArray:
@@ -55,6 +55,7 @@ def label_next(job: Job, model: SavedModel, held_out: pd.DataFrame, passes: int,
         found = Classifier.of(model).assess(job.stored(ids), looks(roster.loc[ids]), Coverage(), passes, seed)[0]
         candidates = found.assign(id=ids, label="")
     ranked = candidates.sort_values(["unlike_training", "mutual_information"], ascending=[True, False])
-    ranked = ranked.loc[~ranked["id"].map(job.sample.groups).duplicated(), [*RANKED_COLUMNS, "unlike_training"]]
+    shown = ["id", *target_of(model.record).headline, "mutual_information", "unlike_training"]
+    ranked = ranked.loc[~ranked["id"].map(job.sample.groups).duplicated(), shown]
     ranked.insert(0, "rank", np.arange(1, len(ranked) + 1))
     return ranked.assign(leakage=model.record["leakage"]).reset_index(drop=True)

@@ -1,5 +1,6 @@
 """How well probabilities and sets hold on labelled galaxies."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -55,8 +56,31 @@ def risk_curve(confidence: FloatArray, correct: BoolArray) -> FloatArray:
     return np.cumsum(~correct[np.argsort(-confidence, kind="stable")]) / np.arange(1, len(correct) + 1)
 
 
+class Scores(ABC):
+    """Held-out galaxies, any selection of which can be scored."""
+
+    @abstractmethod
+    def summary(self, rows: IntArray) -> dict[str, Any]:
+        """Return each score on some rows."""
+
+    def by_group(self, names: pd.Series) -> dict[str, dict[str, Any]]:
+        """Return a summary for each value of a Series with a row a galaxy."""
+        return {str(name): self.summary(rows) for name, rows in names.groupby(names, observed=True).indices.items()}
+
+    def against(self, values: FloatArray) -> list[dict[str, Any]]:
+        """Return a summary for each quartile of a quantity, with its ``low``, ``median`` and ``high`` values."""
+        known = np.flatnonzero(np.isfinite(values))
+        if len(known) < 5 * COVARIATE_BINS:
+            return []
+        bins = np.array_split(known[np.argsort(values[known], kind="stable")], COVARIATE_BINS)
+        return [
+            {"low": values[rows[0]], "median": np.median(values[rows]), "high": values[rows[-1]], **self.summary(rows)}
+            for rows in bins
+        ]
+
+
 @dataclass(frozen=True)
-class Outcomes:
+class Outcomes(Scores):
     """What each held-out galaxy contributes to the scores."""
 
     correct: BoolArray
@@ -128,21 +152,6 @@ class Outcomes:
             "brier": 1 - 2 * shares[codes].mean() + shares @ shares,
             "set_size": np.interp(coverage, covered, np.arange(len(covered))),
         }
-
-    def by_group(self, names: pd.Series) -> dict[str, dict[str, Any]]:
-        """Return a summary for each value of a Series with a row a galaxy."""
-        return {str(name): self.summary(rows) for name, rows in names.groupby(names, observed=True).indices.items()}
-
-    def against(self, values: FloatArray) -> list[dict[str, Any]]:
-        """Return a summary for each quartile of a quantity, with its ``low``, ``median`` and ``high`` values."""
-        known = np.flatnonzero(np.isfinite(values))
-        if len(known) < 5 * COVARIATE_BINS:
-            return []
-        bins = np.array_split(known[np.argsort(values[known], kind="stable")], COVARIATE_BINS)
-        return [
-            {"low": values[rows[0]], "median": np.median(values[rows]), "high": values[rows[-1]], **self.summary(rows)}
-            for rows in bins
-        ]
 
     def risk_against_coverage(self) -> dict[str, Any]:
         """Return the error rate when only a most confident share of the galaxies is kept, with 95% intervals."""

@@ -33,6 +33,7 @@ class Colours(Modality):
     columns = COLOURS
     store, command = layout.COLOURS_TABLE, "colours SOURCE --photometry TABLE"
     optional = True
+    from_redshift = ("abs_mag_r",)
     shown = ("conventions",)
     covariates: ClassVar = {"magnitude": "mag_r"}
 

@@ -31,6 +31,7 @@ MARKERS = (
 LARGEST_EXPONENT = 20
 # So many new values, most of them far from the training values, cannot be the same quantity in the same unit.
 FEWEST_JUDGED = 5
+NO_TEXT = "An input cannot be text: code each category as a column of 0 and 1."
 PLANES_IN_FIGURE, MOST_PLOTTED = 3, 12
 
 
@@ -61,14 +62,9 @@ class OwnColumns(Modality):
             return None
         table, described = {}, {}
         for name in names:
-            column = _find(source, name, "which --inputs names")
+            column = find_own(source, name, "which --inputs names")
             _require_fair(source, column)
-            values = _numbers(source, column)
-            plain = values[np.isfinite(values) & ~_marked(values)]
-            if len(np.unique(plain)) > 1:
-                values = np.where(
-                    _marked(values) & _far(values, float(plain.min()), float(plain.max())), np.nan, values
-                )
+            values = own_values(source, column)
             if len(known := np.unique(values[np.isfinite(values)])) < 2:
                 raise FusionError(
                     f"{source.path}: column {column!r} has {'one value only' if len(known) else 'no values'}, so it "
@@ -100,7 +96,8 @@ def _title(name: str, about: About) -> str:
     return f"{name} ({unit})" if unit else name
 
 
-def _find(source: Source, name: str, wanted_by: str, advice: str = "") -> str:
+def find_own(source: Source, name: str, wanted_by: str, advice: str = "") -> str:
+    """Return the catalogue's column that a user means by a name."""
     catalogue = source.catalogue
     spelled = name if name in catalogue else None
     if (column := columns.named(catalogue).get(name) or spelled or columns.find_column(catalogue, [name])) is None:
@@ -117,13 +114,22 @@ def _unit(source: Source, column: str) -> str | None:
     return source.catalogue.attrs.get("units", {}).get(column) or (in_name[1].strip() if in_name else None)
 
 
-def _numbers(source: Source, column: str) -> FloatArray:
+def own_values(source: Source, column: str, if_text: str = NO_TEXT) -> FloatArray:
+    """Return a column's numbers, with NaN for any of `MARKERS` that lies far from the others."""
+    values = _numbers(source, column, if_text)
+    plain = values[np.isfinite(values) & ~_marked(values)]
+    if len(np.unique(plain)) < 2:
+        return values
+    return np.where(_marked(values) & _far(values, float(plain.min()), float(plain.max())), np.nan, values)
+
+
+def _numbers(source: Source, column: str, if_text: str = NO_TEXT) -> FloatArray:
     if (cells := typed(source.catalogue, column)).dtype.kind in "biuf":
         return columns.numbers(cells.to_frame(column), column)
     try:
         return columns.numbers(source.catalogue.assign(**{column: cells}), column)
     except FusionError as error:
-        raise FusionError(f"{error} An input cannot be text: code each category as a column of 0 and 1.") from None
+        raise FusionError(f"{error} {if_text}") from None
 
 
 def _require_fair(source: Source, column: str) -> None:
@@ -167,7 +173,7 @@ def _far(values: FloatArray, low: float, high: float) -> BoolArray:
 def _as_trained(source: Source, name: str, trained: About) -> FloatArray:
     """Return a new catalogue's column in the unit of the one that a model was trained on."""
     advice = " Add it, with empty cells where it is unknown. For images without a catalogue, give --catalogue TABLE."
-    column, low, high = _find(source, name, "which the model reads", advice), trained["low"], trained["high"]
+    column, low, high = find_own(source, name, "which the model reads", advice), trained["low"], trained["high"]
     values, unit, where = _numbers(source, column), _unit(source, column), f"{source.path}: column {column!r}"
     converted = values
     if column != name:

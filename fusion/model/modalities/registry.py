@@ -96,6 +96,8 @@ class Modality(ABC):
         Whether new galaxies may come without it. The ablation then scores the net with it withheld.
     colour_free
         Whether it says nothing of colour, so that a colour-blind model may read it.
+    from_redshift
+        The columns that are computed from the redshift, and so are not read by a net that must predict it.
     shown, covariates
         The entries of its description that the report lists, and by title the columns that scores are plotted against.
     """
@@ -108,6 +110,7 @@ class Modality(ABC):
     slow = False
     optional = False
     colour_free = False
+    from_redshift: Sequence[str] = ()
     shown: Sequence[str] = ()
     covariates: ClassVar[Mapping[str, str]] = {}
 
