@@ -10,6 +10,7 @@ votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
 	morphometry copies audit epochs tree grid commands further scale mosaics sdss-field containers
 NAMES += search search-speed
+NAMES += fractions
 
 # Not part of all: one is a share of further, and the other needs a GPU.
 BY_NAME := quick gpu
@@ -32,7 +33,7 @@ $(OUT)/%.txt:
 
 $(OUT)/copies.txt: | $(OUT)/scale.txt
 $(OUT)/accuracy.txt: | $(OUT)/extraction.txt
-$(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuning): | $(OUT)/accuracy.txt
+$(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuning fractions): | $(OUT)/accuracy.txt
 
 define extraction
 rm -rf $(OUT)/galaxy10
@@ -73,6 +74,13 @@ labels = $(PYTHON) benchmarks/labels.py $(FROZEN)
 ablation = $(FUSION) ablate -w $(FROZEN)
 dropout = $(PYTHON) benchmarks/dropout.py $(FROZEN)
 training = $(PYTHON) benchmarks/training.py $(FROZEN)
+
+define fractions
+$(FUSION) extract-features $(DATA)/gz2-fractions-5000/images -w $(OUT)/gz2-fractions
+$(PYTHON) benchmarks/class_fractions.py $(OUT)/gz2-fractions 1000 $(DATA)/gz2-fractions-5000/labels.csv
+$(PYTHON) benchmarks/class_fractions.py $(OUT)/gz2-folders 625
+$(PYTHON) benchmarks/class_fractions.py $(FROZEN) 500
+endef
 
 define junk
 $(PYTHON) benchmarks/junk.py $(FROZEN) $(DATA)/gz2-folders-1250 $(DATA)/gz-rings-470/catalogue.csv

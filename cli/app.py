@@ -12,6 +12,7 @@ import typer
 import fusion
 from fusion.cli import conclude, prepare, search, study, whole
 from fusion.cli.download import download
+from fusion.cli.fractions import fractions
 from fusion.cli.morphometry import morphometry
 from fusion.cli.predict import predict
 from fusion.data.errors import FusionError, is_full_disk
@@ -35,6 +36,7 @@ for command in (
     *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
     *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, predict),
     *(search.similar, search.outliers),
+    fractions,
     *(study.study, study.predict_votes),
 ):
     # Left to itself, the list of commands cuts each summary short.

@@ -111,9 +111,17 @@ def _shares(text: str) -> list[float]:
     return [share / 100 for share in shares] if "%" in text else shares
 
 
+def _bins(text: str) -> int | list[float]:
+    try:
+        return [float(part) for part in text.split(",")] if "," in text else int(text)
+    except ValueError:
+        raise UsageError(f"for --bins, give their number, or their edges parted by commas; got {text!r}.") from None
+
+
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("columns", "finetune_columns", "photometry_columns"), _roles),
     **dict.fromkeys(("modalities", "inputs", "spirals", "ellipticals", "augmentations"), _names),
+    "bins": _bins,
     "frequencies": _frequencies,
     "fractions": _shares,
     "hdu": lambda hdu: int(hdu) if hdu.isdecimal() else hdu,

@@ -20,6 +20,7 @@ from .morphometry.batch import measure_morphometry as measure_morphometry
 from .morphometry.settings import MorphometrySettings as MorphometrySettings
 from .steps.ablation import ablate as ablate
 from .steps.audit import audit_leakage as audit_leakage
+from .steps.fractions import fractions as fractions
 from .steps.pipeline import demo as demo
 from .steps.pipeline import run as run
 from .steps.prediction import predict as predict

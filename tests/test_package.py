@@ -44,7 +44,7 @@ NOT_KEYWORDS = {"stratified", "permutation", "panel", "features"}
 def test_every_option_is_a_keyword_of_the_same_name_and_default(name):
     parameters = inspect.signature(getattr(fusion, FUNCTIONS.get(name, name.replace("-", "_")))).parameters
     positional = [each.name for each in parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
-    assert positional in (["source", "workdir"], ["like", "workdir"], ["workdir"])
+    assert positional in (["source", "workdir"], ["like", "workdir"], ["predictions", "workdir"], ["workdir"])
     for option in get_command(app).commands[name].params:
         if option.name not in NOT_KEYWORDS:
             assert option.name in parameters

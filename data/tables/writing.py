@@ -67,7 +67,7 @@ def write_table(table: pd.DataFrame, path: str | Path, metadata: Mapping[str, An
             _write_astropy(table, texts, partial, ASTROPY_FORMATS[suffix], metadata or {})
 
 
-def _in_ascii(text: str) -> str:
+def in_ascii(text: str) -> str:
     """Escape what FITS cannot hold, so that it is recoverable."""
     return re.sub(r"[^ -~]", lambda found: found[0].encode("unicode_escape").decode(), text)
 
@@ -76,7 +76,7 @@ def _require_fits_can_hold(table: pd.DataFrame, path: Path) -> None:
     advice = "Write .parquet, .ecsv or .vot instead; nothing is computed twice."
     if len(table.columns) > FITS_COLUMNS:
         raise FusionError(f"{path}: FITS holds {FITS_COLUMNS} columns, and there are {len(table.columns):,}. {advice}")
-    if long := [name for name in table if len(_in_ascii(name).replace("'", "''")) > FITS_NAME]:
+    if long := [name for name in table if len(in_ascii(name).replace("'", "''")) > FITS_NAME]:
         raise FusionError(f"{path}: the name {long[0]!r} is longer than the {FITS_NAME} letters of FITS. {advice}")
 
 
@@ -88,7 +88,7 @@ def _write_astropy(
     from astropy.units import Unit
     from astropy.utils.exceptions import AstropyWarning
 
-    spelled, metadata = _in_ascii if table_format == "fits" else str, dict(metadata)
+    spelled, metadata = in_ascii if table_format == "fits" else str, dict(metadata)
     units = {name: unit for name, unit in (UNITS | metadata.pop("units", {})).items() if name in table}
 
     def column(name: str) -> Column:

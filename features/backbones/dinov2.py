@@ -23,6 +23,7 @@ SCHEDULES = {"last": (8, 6e-6), "lora": (8, 2e-4), "full": (6, 3e-6)}
 
 class Dinov2(Family):
     name = "dinov2"
+    described = "DINOv2 [@oquab2023]"
     everyday_names = ("facebook/dinov2-",)
     everyday_digests = (BASE, SMALL)
     revisions = REVISIONS

@@ -43,6 +43,8 @@ class Family:
     """
 
     name: str
+    # What a paper calls it. See `words`.
+    described = "an image network"
     # A general family is asked last whether it recognises a model.
     general = False
     # What it reads besides config.json and the weights.
@@ -57,6 +59,13 @@ class Family:
 
     def __init_subclass__(cls) -> None:
         _REGISTERED[cls.name] = cls()
+
+    def words(self, name: str) -> str:
+        """Name a network for a paper, citing any work of the report's ``references.bib`` as ``[@key]``.
+
+        ``name`` is that of the published weights, or their folder, or "" if the network was trained from scratch.
+        """
+        return f"{self.described} with the weights “{Path(name).name}”" if name else self.described
 
     def recognises(self, config: Config) -> bool:
         """Tell whether a published ``config.json`` is of this family."""

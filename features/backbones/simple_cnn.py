@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 class SimpleCnn(Family):
     name = "simple-cnn"
+    described = "a small convolutional network"
 
     def build(self, config: Config, settings: EncoderSettings, state: State | None) -> Encoder:
         from torch import nn

@@ -64,6 +64,7 @@ def _encoder(network: Any, config: Config, settings: EncoderSettings, grey: bool
 
 class Timm(Family):
     name = "timm"
+    described = "a network of the timm library [@wightman2019]"
     everyday_names = ("timm/",)
     everyday_digests = (EFFICIENTNET_B0,)
     revisions = REVISIONS

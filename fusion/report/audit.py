@@ -71,7 +71,7 @@ def _items(audit: Audit, case: Case) -> Iterator[page.Item]:
     cutout = cutouts_of(case.sample.source, (name for ids, _ in shown for name in ids)).get
     recorded = case.provenance.galaxies["fingerprint"]
 
-    def images(ids: tuple[str, ...], finding: Finding) -> list[ByteArray | None]:
+    def images(ids: tuple[str, ...], finding: Finding) -> list[page.Picture | ByteArray | None]:
         # The first of a pair may be known only from a backbone's record, where its id means something else.
         if finding.first_is_recorded and (stored := recorded.loc[[ids[0]]].iloc[0]):
             return [thumbnail(stored).clip(0, 255).astype(np.uint8), cutout(ids[1])]

@@ -87,7 +87,7 @@ def _preference(
 
 
 def _where_it_looked(
-    job: Job, model: SavedModel, surest: pd.DataFrame, cutouts: Mapping[str, ByteArray]
+    job: Job, model: SavedModel, surest: pd.DataFrame, cutouts: Mapping[str, page.Picture]
 ) -> Iterator[page.Item]:
     about = job.about[IMAGE]
     try:
@@ -99,17 +99,17 @@ def _where_it_looked(
     encoder, cards = backbone.load(encoding), []
     cut = {galaxy.id for galaxy in job.sample.source.cutouts if galaxy.id in cutouts and galaxy.container.is_cut}
     for row in surest.itertuples():
-        if (rgb := cutouts.get(row.id)) is not None:
-            frame = first_frame(encoding, rgb, greyscale=about["recipe"]["greyscale"], centred=row.id in cut)
+        if cutout := cutouts.get(row.id):
+            frame = first_frame(encoding, cutout.rgb, greyscale=about["recipe"]["greyscale"], centred=row.id in cut)
             classifier = Classifier.of(model, row.fold)
             others, code = tensors(job.inputs(pd.Index([row.id]))), model.classes.index(row.predicted)
             weight = saliency(encoder, frame, partial(_preference, classifier, others, code))
             heat: ByteArray = colormaps["inferno"](weight, bytes=True)[..., :3]
             # A study's cell sees one channel.
             shown = np.broadcast_to(frame, heat.shape)
-            cards.append(([shown, (0.7 * heat + 0.3 * shown).astype(np.uint8)], _lines(row)))
+            cards.append(([cutout, shown, (0.7 * heat + 0.3 * shown).astype(np.uint8)], _lines(row)))
     yield page.gallery(cards)
     yield page.text(
-        "The surest galaxy of several classes: the frame that the backbone saw, and in bright colours the pixels "
-        "that most move the predicted class (the smoothed size of its gradient). Black is not read at all."
+        "The surest galaxy of several classes: its cutout, the frame that the backbone saw, and in bright colours the "
+        "pixels that most move the predicted class (the smoothed size of its gradient). Black is not read at all."
     )

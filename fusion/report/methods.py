@@ -8,14 +8,25 @@ from fusion.data.copies.provenance import ROLES
 from fusion.model.job import Job
 from fusion.model.modalities.registry import IMAGE, modalities
 from fusion.model.saved import SavedModel
-from fusion.report import page
+from fusion.report import citing, page
+from fusion.report.paragraph import methods_paragraph
 
 IMAGE_SHOWN = ("backbone", "recipe", "stretches", "imported_from")
 
 
 def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Iterator[page.Item]:
-    """Yield every recorded setting and version, and the galaxies that failed."""
+    """Yield a paragraph for a paper, every recorded setting and version, and the galaxies that failed."""
     record, uses = model.record, model.galaxies()[list(ROLES)].sum()
+    paragraph = methods_paragraph(job, model, summary)
+    yield page.text(citing.readable(paragraph))
+    yield page.heading("For your paper")
+    yield page.text(
+        "This is the same paragraph in LaTeX with natbib, and its BibTeX entries. Both are in figures/methods too. Add "
+        "where your images, labels and photometry came from, and cite those who made them."
+    )
+    yield from page.source_text("methods.tex", citing.latex(paragraph))
+    yield from page.source_text("methods.bib", citing.bibtex(paragraph, record["versions"]["galaxy-fusion"]))
+    yield page.heading("Settings")
     shown = {IMAGE: IMAGE_SHOWN} | {name: modality.shown for name, modality in modalities().items()}
     facts = {
         "Source": {"path": job.sample.source.path, "galaxies": len(job.sample.roster)},

@@ -4,7 +4,9 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +27,8 @@ SECTIONS = ("scores", "uncertainty", "ablation", "sample", "galaxies", "audit", 
 # Fewer calibration galaxies than this give no usable temperature, and sets that hold most classes.
 FEW_CALIBRATED = 10
 THUMBNAIL_SIDE = 168
+# As a share of the cutout's side.
+LONGEST_BAR = 0.36
 ROWS_LISTED = 100
 
 
@@ -83,21 +87,46 @@ def figure(name: str, drawn: Figure, caption: str) -> Item:
     return {"kind": "figure", "name": name, "drawn": drawn, "words": caption}
 
 
-def gallery(cards: Iterable[tuple[Sequence[ByteArray | None], Sequence[str]]]) -> Item:
+def attachment(name: str, write: Callable[[Path], object]) -> Item:
+    """A file that is saved beside the section's figures, and not shown."""
+    return {"kind": "attachment", "name": name, "write": write}
+
+
+def source_text(name: str, words: str) -> list[Item]:
+    """Text to be copied as it stands, which is also saved as the file ``name``."""
+    return [{"kind": "source", "words": words}, attachment(name, lambda path: path.write_text(words + "\n", "utf-8"))]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image in display colours, and the arcseconds in one of its pixels if that is known."""
+
+    rgb: ByteArray
+    pxscale: float = math.nan
+
+
+def _thumbnail(picture: Picture) -> Item:
+    """Return a picture as JPEG, with any scale bar's label and its length as a share of the longer side."""
+    stream, image = io.BytesIO(), Image.fromarray(picture.rgb)
+    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    image.save(stream, "JPEG", quality=88)
+    shown = {"jpeg": base64.b64encode(stream.getvalue()).decode()}
+    if not 0 < (field := picture.pxscale * max(picture.rgb.shape[:2])) < math.inf:
+        return shown
+    unit, mark = (60, "′") if LONGEST_BAR * field >= 60 else (1, "″")
+    longest = LONGEST_BAR * field / unit
+    power = 10.0 ** math.floor(math.log10(longest))
+    length = max((step * power for step in (2, 5) if step * power <= longest), default=power)
+    return shown | {"bar": f"{length:g}{mark}", "share": length * unit / field}
+
+
+def gallery(cards: Iterable[tuple[Sequence[Picture | ByteArray | None], Sequence[str]]]) -> Item:
     """Cards of cutouts side by side over lines of text. None stands for a cutout that is not at hand."""
 
-    def jpeg(pixels: ByteArray) -> str:
-        stream, picture = io.BytesIO(), Image.fromarray(pixels)
-        picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        picture.save(stream, "JPEG", quality=88)
-        return base64.b64encode(stream.getvalue()).decode()
+    def shown(images: Sequence[Picture | ByteArray | None]) -> list[Item]:
+        return [_thumbnail(each if isinstance(each, Picture) else Picture(each)) for each in images if each is not None]
 
-    return {
-        "kind": "gallery",
-        "cards": [
-            {"jpegs": [jpeg(each) for each in images if each is not None], "lines": lines} for images, lines in cards
-        ],
-    }
+    return {"kind": "gallery", "cards": [{"pictures": shown(images), "lines": lines} for images, lines in cards]}
 
 
 def number(value: float | None, sign: str = "") -> str:
@@ -173,12 +202,29 @@ def _top(sections: Sequence[Mapping[str, Any]]) -> list[Item]:
     return sorted(banners.values(), key=lambda each: each["level"] != "leak") + also
 
 
+def stamp_on(drawn: Figure, warning: str) -> None:
+    """Write a warning above a figure."""
+    drawn.suptitle(warning, color="#D55E00", fontsize="small")
+
+
+@contextmanager
+def any_script() -> Iterator[None]:
+    """Let a class name in a script that the font lacks be drawn as boxes. The tables still show it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
 def _render(item: Item, folder: Path, stamp: str) -> Item:
-    """Save a figure as PDF, bearing any warning so that it cannot travel without it, and return it as a PNG."""
+    """Save an item's file. A figure is a PDF that bears any warning, so that it cannot travel without it."""
+    if item["kind"] == "attachment":
+        item.pop("write")(folder / item["name"])
+    if item["kind"] != "figure":
+        return item
     drawn, stream = item.pop("drawn"), io.BytesIO()
     drawn.savefig(stream, format="png", dpi=110, metadata={"Software": None})
     if stamp:
-        drawn.suptitle(stamp, color="#D55E00", fontsize="small")
+        stamp_on(drawn, stamp)
     drawn.savefig(folder / f"{item['name']}.pdf", metadata={"CreationDate": None})
     return {**item, "png": base64.b64encode(stream.getvalue()).decode()}
 
@@ -195,11 +241,9 @@ def write_sections(
     figures = folder / layout.FIGURES
     with together():
         for name, (words, items) in sections.items():
-            with atomic_path(figures / name) as written, warnings.catch_warnings():
-                # A class name in a script that the font lacks is drawn as boxes; the page's tables still show it.
-                warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            with atomic_path(figures / name) as written, any_script():
                 written.mkdir()
-                content = [_render(item, written, stamp) if item["kind"] == "figure" else item for item in items]
+                content = [_render(item, written, stamp) for item in items]
                 write_json({"name": name, "title": words, "content": content}, written / layout.SECTION_RECORD)
         records = [pending(figures / name) / layout.SECTION_RECORD for name in order]
         stored = [read_json(path) for path in records if path.exists()]

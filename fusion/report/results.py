@@ -13,6 +13,7 @@ from fusion.model.saved import SavedModel
 from fusion.report import figures, page
 from fusion.report.galaxies import cutout_items, sample_items
 from fusion.report.methods import method_items
+from fusion.report.selection import selection_items
 
 SCORES = {
     "accuracy": "Accuracy",
@@ -71,6 +72,7 @@ def _scores(
             if role in exposure
         ]
         yield page.table(("Held-out galaxies", "Number", "Accuracy"), rows)
+    yield from selection_items(table, metrics["classes"])
 
 
 def shortcut_tile(found: Mapping[str, Any]) -> tuple[str, ...]:

@@ -83,6 +83,19 @@ class Colours(Modality):
                 )
         return colours.table.set_index("id")[list(COLOURS)]
 
+    def method(self, about: About, values: pd.DataFrame) -> str:
+        used, known = about["conventions"], values.count()
+        titles = {"g_r": "g−r", "u_r": "u−r", "abs_mag_r": "the absolute r magnitude"}
+        given = ", ".join(f"{titles[name]} for {count:,}" for name, count in known.items() if count)
+        if not given:
+            return "No galaxy had photometry."
+        how = f"by position within {used['match_radius_arcsec']:g}″" if used["match"] == "sky" else "by id"
+        distances = " Absolute magnitudes assume the Planck 2018 cosmology [@planck2020], with no K-correction."
+        return (
+            f"The inputs include photometry, which was matched {how} and gave {given} galaxies (type of magnitude: "
+            f"{used['magnitude_type']}; extinction: {used['extinction']}).{distances * bool(known['abs_mag_r'])}"
+        )
+
     def plots(self, table: pd.DataFrame, about: About) -> Iterator[Plot]:
         if table["abs_mag_r"].notna().any():
             extinction = about["conventions"]["extinction"]

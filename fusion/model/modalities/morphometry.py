@@ -21,6 +21,11 @@ from fusion.morphometry.settings import MorphometrySettings
 EXPORTED = [*STATISTICS, "rpetro_circ", "r50", "ellipticity", *(f"{name}_flag" for name in STATISTICS), "cautions"]
 # Where the merger and bulge statistics are zero, which holds for linear flux only.
 DIVIDERS = {"mergers above": ([-4.0, 0.0], [0.89, 0.33]), "bulges above": ([-4, -1.68], [0.24, 0.565])}
+MEASURED_ON = {
+    "linear": "images in linear flux",
+    "display": "images with a display stretch",
+    "inverted": "images whose Legacy Survey stretch was undone",
+}
 
 
 @register
@@ -72,6 +77,16 @@ class Morphometry(Modality):
                 Plane(("m20", "M20"), ("gini", "Gini"), reverse_x=True, lines=lines),
                 Plane(("asymmetry", "Asymmetry"), ("concentration", "Concentration")),
             ],
+        )
+
+    def method(self, about: About, values: pd.DataFrame) -> str:
+        joined = ", together with any companion that light joins to the galaxy" * about["settings"]["join_companions"]
+        more = ", and the ellipticity" * ("ellipticity" in values)
+        return (
+            "We measured concentration, asymmetry and smoothness [@conselice2003] and the Gini and M20 statistics "
+            f"[@lotz2004] as statmorph defines them [@rodriguezgomez2019]{more}, "
+            f"on {MEASURED_ON[about['pixel_kind']]}{joined}. All of these are known for "
+            f"{len(values.dropna()):,} of {len(values):,} galaxies, and the model reads whichever a galaxy has."
         )
 
     def failures(self, table: pd.DataFrame) -> Mapping[str, str]:

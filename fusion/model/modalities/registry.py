@@ -139,6 +139,10 @@ class Modality(ABC):
         """Yield the report's figures of the table."""
         return iter(())
 
+    def method(self, about: About, values: pd.DataFrame) -> str:
+        """Say for a paper how the ``values`` that the net reads were made. ``[@key]`` cites ``references.bib``."""
+        return f"The inputs include these values for each galaxy: {', '.join(f'“{name}”' for name in values)}."
+
     def failures(self, table: pd.DataFrame) -> Mapping[str, str]:
         """Return by id why galaxies could not be measured."""
         return {}

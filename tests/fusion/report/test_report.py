@@ -4,13 +4,21 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import fusion
+from fusion.data.storage.workdir import Workdir
+from fusion.model.job import Job
+from fusion.model.saved import SavedModel
+from fusion.report.page import Picture, gallery
+from fusion.report.paragraph import methods_paragraph
+from fusion.report.styles import class_styles
 
 NAMES = {"elliptical": "<b>", "spiral": "=1+1", "merger": r"$\nonsense$ 銀河"}
 FIGURES = {"confusion", "reliability", "trends", "embedding-map", "morphometry-planes", "colour-magnitude"}
+FIGURES |= {"purity-completeness"}
 PROBE = """<script>onload = () => { document.body.textContent = JSON.stringify({
   cells: [...document.querySelectorAll("td")].map(cell => cell.textContent),
   markup: document.querySelectorAll("td b, figcaption b").length,
@@ -33,7 +41,7 @@ def test_the_page_is_whole_and_self_contained_and_its_figures_are_pdfs_too(repor
     assert re.findall(r'<h2 id="(\w+)', page) == ["scores", "uncertainty", "sample", "galaxies", "audit", "methods"]
     assert {link[:5] for link in re.findall(r'src="([^"]*)', page)} == {"data:"}
     assert page.index("Audit. Clean") < page.index("Simulated galaxies") < page.index("Balanced accuracy")
-    assert re.search(r"torch: \d", page)
+    assert re.search(r"torch: \d", page) and re.search(r'class="scale-bar"[^>]*>10″<', page)
     assert {path.stem for path in reported.glob("figures/*/*.pdf") if path.read_bytes()[:4] == b"%PDF"} == FIGURES
 
 
@@ -61,3 +69,48 @@ def test_the_page_renders_in_a_browser_and_class_names_stay_text(reported, tmp_p
     assert (seen["markup"], seen["overflow"] <= 0) == (0, True)
     assert len(seen["images"]) > 20
     assert min(seen["images"]) > 100
+
+
+def test_purity_and_completeness_are_those_of_the_held_out_galaxies(reported):
+    held_out = pd.read_parquet(reported / "uncertainty.parquet")
+    row = pd.read_csv(reported / "figures/scores/purity-completeness.csv").set_index(["class", "threshold"])
+    selected, members = held_out["p_<b>"] >= 0.5, held_out["label"] == "<b>"
+    expected = [members[selected].mean(), selected[members].mean()]
+    assert row.loc[("<b>", 0.5), ["purity", "completeness"]].tolist() == pytest.approx(expected)
+
+
+def paper(folder):
+    """Return the LaTeX paragraph, after checking that the BibTeX has just what it cites."""
+    text, entries = ((folder / f"figures/methods/methods.{end}").read_text("utf-8") for end in ("tex", "bib"))
+    cited = {key for keys in re.findall(r"\\citep\{(.*?)\}", text) for key in keys.split(",")}
+    assert cited == set(re.findall(r"(?m)^@\w+\{(\w+),", entries)) and "[@" not in text
+    return text
+
+
+def test_the_methods_paragraph_is_true_of_the_run_and_keeps_class_names_as_text(reported):
+    text, parts = paper(reported), pd.read_csv(reported / "split.csv")["split"].value_counts()
+    accuracy = json.loads((reported / "metrics.json").read_text("utf-8"))["balanced_accuracy"]
+    said = "oquab2023", "lotz2004", "planck2020", "150 labelled simulated", f"{parts['test']} for testing", r"90\%"
+    assert [each for each in (*said, f"balanced accuracy {accuracy:.3f}") if each not in text] == []
+    assert r"\$\textbackslash{}nonsense\$" in text and "cross-validation" not in text and "fine-tuned" not in text
+
+
+def test_the_methods_paragraph_leaves_out_what_was_not_used(job):
+    fusion.train(job, modalities=["colours"])
+    model, summary = SavedModel.open(job), json.loads((job / "earlier/model-1/uncertainty.json").read_text("utf-8"))
+    asked = {"passes": 4, "coverage_asked": 0.8, "by_class": True}
+    text = methods_paragraph(Job.of_model(Workdir(job), model), model, summary | asked)
+    assert [each for each in ("photometry", "4 passes", "80% within every class") if each not in text] == []
+    assert [each for each in ("DINOv2", "Gini", "linear") if each in text] == []
+
+
+@pytest.mark.parametrize(("pxscale", "bar", "share"), [(0.25, "20″", 0.2), (0.003, "0.2″", 1 / 6), (1.2, "2′", 0.25)])
+def test_a_scale_bar_is_as_long_as_it_says(pxscale, bar, share):
+    rgb = np.zeros((300, 400, 3), np.uint8)
+    known, unknown = gallery([([Picture(rgb, pxscale), Picture(rgb)], [])])["cards"][0]["pictures"]
+    assert (known["bar"], known["share"], "bar" in unknown) == (bar, pytest.approx(share), False)
+
+
+@pytest.mark.parametrize("count", [2, 10, 100, 2000])
+def test_no_two_classes_share_a_colour(count):
+    assert len({colour for colour, _ in class_styles(map(str, range(count))).values()}) == count
