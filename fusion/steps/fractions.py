@@ -101,8 +101,7 @@ def fractions(
     everyone, cautions = Bin(ALL, np.arange(len(table))), _cautions(table, saved)
     whole = census.shares(everyone.rows)
     found = [_rows(census, saved, everyone, whole, cautions)]
-    own = column in (*OUTPUTS, *(f"p_{name}" for name in saved.classes))
-    weight = 1.0 if own else census.pooling([each.rows for each in parts]) if parts else None
+    weight = _pooling(census, saved, column, parts) if column else None
     cautions += ["classes differ by bin"] * (weight is not None)
     for each in parts:
         shares = census.shares(each.rows) if weight is None else census.pooled(each.rows, whole, weight)
@@ -140,6 +139,15 @@ def _column(table: pd.DataFrame, by: str) -> str:
             f"columns of its catalogue, or of --catalogue; the last ones here are {examples(table.columns[::-1], 12)}."
         )
     return column
+
+
+def _pooling(census: Census, saved: SavedModel, column: str, parts: list[Bin]) -> float | None:
+    """Return `Census.pooling`, which needs no test if the column is one of the model's outputs or inputs."""
+    if column in (*OUTPUTS, *(f"p_{name}" for name in saved.classes)):
+        return 1.0
+    if any(column in saved.columns[name] for name in saved.record["modalities"] if name in saved.columns):
+        return 0.5
+    return census.pooling([each.rows for each in parts])
 
 
 def _cautions(table: pd.DataFrame, saved: SavedModel) -> list[str]:

@@ -94,6 +94,7 @@ def test_predictions_are_refused_by_another_model_and_find_their_own(predicted, 
 def test_what_limits_the_fractions_stands_in_every_row(predicted, finished):
     doubtful = predicted.drop(columns="model_id").assign(unlike_batch=True)
     assert set(fusion.fractions(doubtful, finished)["caution"]) == {"unlike batch; unverified model; simulated"}
+    assert "classes differ by bin" in fusion.fractions(predicted, finished, by="concentration")["caution"].iloc[-1]
     for table, cause in (
         (predicted.assign(unlike_training=True, in_training=False), "every galaxy failed or is unlike"),
         (predicted.drop(columns="p_spiral"), "no column 'p_spiral'"),
