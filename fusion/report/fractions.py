@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from fusion.report.styles import class_panels, class_styles, short
 from fusion.uncertainty.bins import ALL
 
 PLOT_FORMATS = (".png", ".pdf", ".svg")
-COUNTED = {"marker": "x", "color": "0.45", "linestyle": "", "label": "Counted, with no correction"}
+COUNTED: dict[str, Any] = {"marker": "x", "color": "0.45", "linestyle": "", "label": "Counted, with no correction"}
 CORRECTED = "Corrected, with its 95% interval"
+SLANTED = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
 MOST_TICKS = 16
 
 
@@ -83,7 +85,7 @@ def _by_bin(table: pd.DataFrame, column: str) -> Figure:
 def _named_places(axes: Axes, names: pd.Series) -> np.ndarray:
     places, step = np.arange(len(names)), math.ceil(len(names) / MOST_TICKS)
     shown = [short(name) for name in names[::step]]
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if len("".join(shown)) > 20 else {}
+    slanted: dict[str, Any] = SLANTED if len("".join(shown)) > 20 else {}
     axes.set_xticks(places[::step], shown, parse_math=False, fontsize="small", **slanted)
     axes.set_xlim(-0.5, len(names) - 0.5)
     return places

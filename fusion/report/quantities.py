@@ -45,7 +45,7 @@ def write_quantity_sections(
         "scores": ("Scores", _scores(job, target, metrics, table, summary)),
         "uncertainty": ("Uncertainty", _uncertainty(summary)),
         "sample": ("The sample", [ranges, *sample_items(job)]),
-        "galaxies": ("Galaxies to look at", _galaxies(job, target, table, ranked)),
+        "galaxies": ("Galaxies to look at", _galaxies(job, target, table, ranked, summary["label_next"])),
         "methods": ("Methods", method_items(job, model, summary)),
     }
     page.write_sections(job.folder, sections, metrics)
@@ -120,7 +120,9 @@ def _uncertainty(summary: Mapping[str, Any]) -> Iterator[page.Item]:
         yield _by_group("Quartile", quartiles)
 
 
-def _galaxies(job: Job, target: Quantities, table: pd.DataFrame, ranked: pd.DataFrame) -> Iterator[page.Item]:
+def _galaxies(
+    job: Job, target: Quantities, table: pd.DataFrame, ranked: pd.DataFrame, ranked_in: str
+) -> Iterator[page.Item]:
     name = target.names[0]
     known = table[["id", target.observed_column(name), *target.headline]].dropna()
     known = known.set_axis(["id", "observed", "estimate", "low", "high"], axis=1).sort_values("estimate")
@@ -145,7 +147,7 @@ def _galaxies(job: Job, target: Quantities, table: pd.DataFrame, ranked: pd.Data
         if ranked["id"].isin(table["id"]).any()
         else "Unlabelled galaxies"
     )
-    yield page.text(f"{which}, ranked by what they would teach. All {len(ranked):,} are in label-next.csv.")
+    yield page.text(f"{which}, ranked by what they would teach. All {len(ranked):,} are in {ranked_in}.")
     shown = ranked[["rank", "id", "mutual_information", *target.headline]][:RANKS_SHOWN].to_numpy()
     cells = [(rank, galaxy, _with_ends(*answer), f"{nats:.3f}") for rank, galaxy, nats, *answer in shown]
     yield page.table(("Rank", "Galaxy", name, "Mutual information"), cells, numeric=False)

@@ -42,17 +42,24 @@ class Shares:
 
 @dataclass(frozen=True)
 class Confusion:
-    """The ``probabilities`` and true ``codes`` of calibration galaxies, and the class ``frequencies`` assumed."""
+    """The ``probabilities`` and true ``codes`` of calibration galaxies, and the class ``frequencies`` assumed.
+
+    If those are not the training set's, ``as_trained`` has the same galaxies at the frequencies that are. A mean over
+    passes is calibrated only there, and reweighting does not bring it back.
+    """
 
     probabilities: FloatArray
     codes: IntArray
     frequencies: FloatArray
+    as_trained: Confusion | None = None
 
     @classmethod
     def of(cls, calibration: Calibration, frequencies: FloatArray | None = None) -> Self:
         """Give a model's calibration galaxies the probabilities that `predict` would with these frequencies."""
         probabilities = calibration.held_out(frequencies).astype(float)
-        return cls(probabilities, calibration.codes, calibration.frequencies if frequencies is None else frequencies)
+        if frequencies is None:
+            return cls(probabilities, calibration.codes, calibration.frequencies)
+        return cls(probabilities, calibration.codes, frequencies, cls.of(calibration))
 
     def reweighted(self, probabilities: FloatArray, shares: FloatArray) -> FloatArray:
         """Return the probabilities for classes that are as common as ``shares``."""
@@ -130,7 +137,8 @@ class Confusion:
     def _members(self, prior_galaxies: float) -> FloatArray:
         """Return how much each calibration galaxy counts towards each true class."""
         labels = np.eye(len(self.frequencies))[self.codes]
-        expected = self.reweighted(self.probabilities, labels.sum(axis=0) + 0.5)
+        trusted = self.as_trained or self
+        expected = trusted.reweighted(trusted.probabilities, labels.sum(axis=0) + 0.5)
         return labels + prior_galaxies * expected / expected.sum(axis=0)
 
 

@@ -2,7 +2,6 @@ import shutil
 import tarfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -72,11 +71,15 @@ def test_the_command_writes_a_table_and_a_plot_but_replaces_no_file_of_the_users
     assert Path("mine.png").read_text() == "mine" and not Path("mine.csv").exists()
 
 
-def test_assumed_frequencies_do_not_change_the_fractions(predict, predicted, finished, tmp_path):
-    predict(frequencies=dict.fromkeys(predicted.attrs["classes"], 1) | {"elliptical": 100}, out=tmp_path / "p.csv")
+def test_assumed_frequencies_are_allowed_for(predict, predicted, finished, tmp_path):
+    other = predict(
+        frequencies=dict.fromkeys(predicted.attrs["classes"], 1) | {"elliptical": 100}, out=tmp_path / "p.csv"
+    )
     found, expected = (fusion.fractions(each, finished) for each in (tmp_path / "p.csv", predicted))
-    assert np.abs(found["counted"] - expected["counted"]).max() > 0.05
-    np.testing.assert_allclose(found["fraction"], expected["fraction"], atol=0.03)
+    assert (other["p_elliptical"] - predicted["p_elliptical"]).max() > 0.1
+    assert found["fraction"].between(expected["low"], expected["high"]).all()
+    unaware = fusion.fractions(other.drop(columns="assumed_frequencies"), finished)
+    assert (unaware["fraction"] - found["fraction"])[found["class"] == "elliptical"].item() > 0.03
 
 
 def test_predictions_are_refused_by_another_model_and_find_their_own(predicted, job):

@@ -86,8 +86,8 @@ def test_intervals_hold_whether_flagged_rows_are_galaxies_or_not(stars, left_out
 
 def test_training_galaxies_count_by_their_labels_and_widen_the_interval_without_them():
     rng = np.random.default_rng(0)
-    probabilities, codes = galaxies([200, 300, 1500], rng, apart=4)
-    rows, everyone = np.arange(2000), np.ones(2000, bool)
+    probabilities, codes = galaxies([2000, 3000, 15_000], rng, apart=4)
+    rows, everyone = np.arange(20_000), np.ones(20_000, bool)
     assert census(probabilities, rng, trained=everyone, labels=codes).shares(rows).fraction == pytest.approx(
         [0.1, 0.15, 0.75]
     )
