@@ -11,6 +11,7 @@ NAMES := extraction accuracy framing labels ablation junk dropout training finet
 	morphometry copies audit epochs tree grid commands further scale mosaics sdss-field containers
 NAMES += search search-speed
 NAMES += fractions
+NAMES += explore
 
 # Not part of all: one is a share of further, and the other needs a GPU.
 BY_NAME := quick gpu
@@ -121,5 +122,6 @@ commands = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated
 further = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated --further
 quick = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated --quick
 scale = $(PYTHON) benchmarks/scale.py $(OUT)/simulated
+explore = $(PYTHON) benchmarks/explore.py
 mosaics = $(PYTHON) benchmarks/mosaics.py
 sdss-field = $(PYTHON) benchmarks/sdss_field.py $(DATA)/sdss-field $(OUT)/sdss-field

@@ -12,6 +12,7 @@ import typer
 import fusion
 from fusion.cli import conclude, prepare, search, study, whole
 from fusion.cli.download import download
+from fusion.cli.explore import explore, export_labels
 from fusion.cli.fractions import fractions
 from fusion.cli.morphometry import morphometry
 from fusion.cli.predict import predict
@@ -37,6 +38,7 @@ for command in (
     *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, predict),
     *(search.similar, search.outliers),
     fractions,
+    *(explore, export_labels),
     *(study.study, study.predict_votes),
 ):
     # Left to itself, the list of commands cuts each summary short.

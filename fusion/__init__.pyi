@@ -7,10 +7,13 @@ from .data.compute.progress import show_progress as show_progress
 from .data.errors import FusionError as FusionError
 from .data.errors import LeakageError as LeakageError
 from .data.photometry import add_colours as add_colours
+from .data.sources.label_export import export_labels as export_labels
 from .data.sources.source import open_source as open_source
 from .data.splits.sample import make_split as make_split
 from .data.surveys.cutouts import download_cutouts as download_cutouts
 from .data.surveys.downloads import download as download
+from .explorer.server import Explorer as Explorer
+from .explorer.server import explore as explore
 from .features.extract import extract_features as extract_features
 from .features.extract import import_features as import_features
 from .features.training.finetune import finetune as finetune

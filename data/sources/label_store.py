@@ -24,9 +24,10 @@ RANDOM, MODEL, HAND = CHOSEN = ("random", "model", "hand")
 LONGEST_CLASS = 60
 # "GFLB", by which SQLite's header says whose file this is.
 _APPLICATION = 0x47464C42
+# A row whose label is NULL says only that the random draw has reached its galaxy.
 _SCHEMA = (
-    "CREATE TABLE labels (action INTEGER NOT NULL, id TEXT NOT NULL, label TEXT NOT NULL, chosen TEXT NOT NULL, "
-    "labelled_at TEXT NOT NULL, image TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0)",
+    "CREATE TABLE labels (action INTEGER NOT NULL, id TEXT NOT NULL, label TEXT, chosen TEXT NOT NULL, "
+    "labelled_at TEXT, image TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0)",
     "CREATE INDEX actions ON labels (action)",
     "CREATE TABLE classes (name TEXT NOT NULL UNIQUE)",
     f"PRAGMA application_id = {_APPLICATION}",
@@ -63,7 +64,7 @@ class LabelStore:
         log = log[log["id"] != ""]
         latest = log.groupby("id", sort=False).agg({"label": "last", "chosen": "first", "labelled_at": "last"})
         latest.loc[latest.index.isin(log["id"][log["chosen"] == RANDOM]), "chosen"] = RANDOM
-        return latest[latest["label"] != ""]
+        return latest[latest["label"].fillna("") != ""]
 
     def classes(self) -> tuple[str, ...]:
         """Return the source's classes, and then those that were added here, in the order that they were added."""
@@ -91,10 +92,11 @@ class LabelStore:
         with self._writing() as connection:
             connection.execute("DELETE FROM classes WHERE name = ?", [name])
 
-    def add(self, labels: Mapping[str, str], chosen: str | Mapping[str, str] = HAND) -> int:
+    def add(self, labels: Mapping[str, str], chosen: str | Mapping[str, str] = HAND, drawn: Iterable[str] = ()) -> int:
         """Record labels by id, all or none, and return the number by which to `undo` them. "" takes a label away.
 
-        ``chosen`` is one of `CHOSEN`, for all of the galaxies or by id.
+        ``chosen`` is one of `CHOSEN`, for all of the galaxies or by id. Galaxies that are ``drawn`` count as random
+        from now on, whatever label they have.
         """
         ways = {name: chosen if isinstance(chosen, str) else chosen[name] for name in labels}
         for way in set(ways.values()):
@@ -103,7 +105,8 @@ class LabelStore:
             raise FusionError(f"{self.source.path} has no galaxy with the id {examples(unknown)}.")
         spelled = {label: label and self.add_class(label) for label in dict.fromkeys(labels.values())}
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        rows = [(name, spelled[label], ways[name], now, self._image(name)) for name, label in labels.items()]
+        rows: list[tuple[str | None, ...]] = [(name, None, RANDOM, None, self._image(name)) for name in drawn]
+        rows += [(name, spelled[label], ways[name], now, self._image(name)) for name, label in labels.items()]
         with self._writing() as connection:
             (action,) = connection.execute("SELECT coalesce(max(action), 0) + 1 FROM labels").fetchone()
             connection.executemany("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?, 0)", [(action, *row) for row in rows])
@@ -114,14 +117,16 @@ class LabelStore:
         last = "SELECT max(action) FROM labels WHERE NOT undone"
         with self._writing() as connection:
             rows = connection.execute(
-                f"UPDATE labels SET undone = 1 WHERE action = coalesce(?, ({last})) AND NOT undone RETURNING id, image",
+                f"UPDATE labels SET undone = 1 WHERE action = coalesce(?, ({last})) AND NOT undone "
+                "RETURNING id, image, label",
                 [action],
             ).fetchall()
             # A label that stands again may be of a class that has since been removed.
             connection.execute(
                 "INSERT OR IGNORE INTO classes SELECT label FROM labels WHERE label != '' AND rowid IN "
-                "(SELECT max(rowid) FROM labels WHERE NOT undone GROUP BY id)"
+                "(SELECT max(rowid) FROM labels WHERE NOT undone AND label IS NOT NULL GROUP BY id)"
             )
+        rows = [row for row in rows if row[2] is not None]
         return list(filter(None, self._ids_today([row[0] for row in rows], [row[1] for row in rows])))
 
     def revision(self) -> int:

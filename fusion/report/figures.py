@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from fusion.data.arrays import FloatArray
 from fusion.data.splits.scores import wilson
 from fusion.report.styles import COLOURS, add_legend, class_styles, scatter_classes, short
+from fusion.search.layout import tsne
 from fusion.uncertainty.quality import confidence_bins
 
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[3], "0.55"
@@ -80,14 +81,12 @@ def trends(against: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:
 def embedding_map(embeddings: FloatArray, labels: pd.Series, all_labels: pd.Series) -> Figure:
     """Draw embeddings in two dimensions, by the t-SNE of their leading principal components."""
     from sklearn.decomposition import PCA
-    from sklearn.manifold import TSNE
 
     scaled = (embeddings - embeddings.mean(axis=0)) / (embeddings.std(axis=0) + 1e-9)
     leading = PCA(min(30, *scaled.shape), random_state=0).fit_transform(scaled)
-    layout = TSNE(perplexity=min(30, len(leading) / 4), max_iter=400, init="random", angle=0.8, random_state=0)
     figure, styles = Figure(figsize=(9, 5.6), layout="constrained"), class_styles(all_labels)
     axes = figure.subplots()
-    scatter_classes(axes, pd.DataFrame(layout.fit_transform(leading)).assign(label=labels.to_numpy()), styles, 0.85)
+    scatter_classes(axes, pd.DataFrame(tsne(leading)).assign(label=labels.to_numpy()), styles, 0.85)
     axes.set(xticks=[], yticks=[])
     add_legend(figure, styles, "Label")
     return figure

@@ -64,6 +64,15 @@ def test_a_correction_does_not_change_how_a_galaxy_was_chosen(store):
     assert store.current()["chosen"].to_dict() == {"a": "random", "b": "model", "c": "random"}
 
 
+def test_being_drawn_at_random_neither_changes_a_label_nor_outlives_its_undoing(store):
+    first = store.add({"a": "ring"})
+    store.add({"b": "lens"}, "random", drawn=["a"])
+    assert store.current().loc["a", ["label", "chosen"]].tolist() == ["ring", "random"]
+    store.undo(first)
+    assert labels(store) == {"b": "lens"}
+    assert (store.undo(), labels(store)) == (["b"], {})
+
+
 def test_classes_keep_their_order_and_first_spelling(store):
     assert [store.add_class(name) for name in ("Ring", "'); DROP TABLE labels; --", " ring ")][2] == "Ring"
     store.add({"a": "RING", "b": "lens"})
