@@ -7,7 +7,7 @@ PHOTOMETRY := --photometry $(DATA)/galaxy10-1000/sdss.csv
 FROZEN := $(OUT)/galaxy10/default
 votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
-NAMES := extraction accuracy framing labels ablation junk dropout training finetuning cnns \
+NAMES := galaxy-zoo extraction accuracy framing labels ablation junk dropout training finetuning cnns \
 	morphometry copies audit epochs tree grid commands further scale mosaics sdss-field containers
 NAMES += search search-speed
 NAMES += fractions
@@ -57,6 +57,8 @@ $(PYTHON) benchmarks/search.py learning $(OUT)/search/galaxy10
 endef
 
 search-speed = $(PYTHON) benchmarks/search_speed.py $(OUT)
+
+galaxy-zoo = $(PYTHON) benchmarks/galaxy_zoo.py $(GALAXY10) $(FROZEN)
 
 define containers
 $(PYTHON) benchmarks/containers.py

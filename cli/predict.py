@@ -23,7 +23,7 @@ def predict(
     workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     photometry: common.PhotometryOption = None,
     model: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A model folder. Default: the work folder's.")
+        Path | None, typer.Option(metavar="DIR", help="A model folder, or galaxy-zoo. Default: the work folder's.")
     ] = None,
     frequencies: Annotated[
         list[str] | None,

@@ -16,7 +16,7 @@ import fusion
 from fusion.data.images.pictures import read_picture
 from fusion.features.training.conditions import observed_otherwise
 
-CHUNK, IMAGES = 3000, 27_000
+CHUNK, IMAGES = 3000, 21_000
 # How many changed copies each galaxy gets. One in so many of the large set is left as it is.
 COPIES = {"gz2-fractions-5000": 1, "gz2-tree-1000": 2, "gz-rings-470": 2}
 RARE_COPIES, RARE_BELOW, UNCHANGED = 3, 1000, 5

@@ -56,7 +56,7 @@ def locate(rgb: ByteArray, *, centred: bool = False) -> Target:
     peaks = _middle_peak(fine) if centred else _peaks(fine)
     column, row = map(int, peaks[:2, 0])
     threshold = ISOPHOTE * float(fine[max(row - 3, 0) : row + 4, max(column - 3, 0) : column + 4].max())
-    across, down = _joined(fine > threshold, column, row)
+    across, down = joined(fine > threshold, column, row)
     radii = np.ceil(step * np.sqrt(across * across + down * down)).astype(int)
     enclosed = np.bincount(radii, np.maximum(fine.take((row + down) * width + column + across), 1e-3)).cumsum()
     size = _symmetric_size(fine, threshold, column, row)
@@ -73,7 +73,7 @@ def _symmetric_size(fine: FloatArray, threshold: float, column: int, row: int) -
     rows = slice(max(0, 2 * row - height + 1), 2 * row + 1)
     columns = slice(max(0, 2 * column - width + 1), 2 * column + 1)
     bright[rows, columns] &= cv2.flip(bright[rows, columns].view(np.uint8), -1).view(bool)
-    across, down = _joined(bright, column, row)
+    across, down = joined(bright, column, row)
     xx, yy, xy = int(across @ across), int(down @ down), int(across @ down)
     return 2 * math.sqrt((xx + yy + math.hypot(xx - yy, 2 * xy)) / 2 / len(across))
 
@@ -110,7 +110,7 @@ def _middle_peak(fine: FloatArray) -> FloatArray:
     return np.array([[left + column], [top + row], [1.0]])
 
 
-def _joined(bright: BoolArray, column: int, row: int) -> tuple[IntArray, IntArray]:
+def joined(bright: BoolArray, column: int, row: int) -> tuple[IntArray, IntArray]:
     """Return the offsets in x and y of the bright pixels that are joined to one pixel, which counts as bright."""
     marks = bright.astype(np.uint8)
     marks[row, column] = 1

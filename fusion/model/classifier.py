@@ -1,6 +1,6 @@
 """A net with its calibration: how the two are fitted without sharing galaxies, and what they predict."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -49,12 +49,25 @@ class Classifier:
     novelty: Novelty
 
     def assess(
-        self, inputs: Stored, looks: FloatArray, coverage: Coverage, passes: int, seed: int
+        self,
+        inputs: Stored,
+        looks: FloatArray,
+        coverage: Coverage,
+        passes: int,
+        seed: int,
+        further: Sequence[Classifier] = (),
     ) -> tuple[pd.DataFrame, Mapping[str, np.ndarray]]:
-        """Return a row for each galaxy, and the arrays behind them. Scores and predictions both come from this."""
+        """Return a row for each galaxy, and the arrays behind them. Scores and predictions both come from this.
+
+        The ``further`` nets add those of their columns that this one lacks.
+        """
         novelty, reasons = self.novelty(_embeddings(inputs), looks)
         logits = sample_logits(self.net, inputs, passes, seed)
         table, arrays = self.target.describe(self.calibration, logits, novelty > 1, coverage)
+        for other in further:
+            logits = sample_logits(other.net, inputs, passes, seed)
+            more = other.target.describe(other.calibration, logits, novelty > 1, coverage)[0]
+            table = table.join(more.drop(columns=table.columns, errors="ignore"))
         return table.assign(novelty=novelty, unlike_training=novelty > 1, unlike_reason=reasons), arrays
 
     def unlike_batch(self, inputs: Stored, flagged: int) -> str:
@@ -76,6 +89,14 @@ class Classifier:
     def of(cls, model: SavedModel, fold: int | None = None) -> Classifier:
         """Read a saved model, or after cross-validation the one that held out a fold."""
         return cls.read(model.weights(fold), model.record["widths"], target_of(model.record))
+
+    @classmethod
+    def further(cls, model: SavedModel) -> list[Classifier]:
+        """Read the nets that answer other questions from the same inputs, if the model has any."""
+        return [
+            cls.read(model.further_weights(name), model.record["widths"], target_of(record))
+            for name, record in model.record.get("further", {}).items()
+        ]
 
     @classmethod
     def read(cls, path: Path, widths: dict[str, int], target: Target[Any]) -> Classifier:

@@ -52,7 +52,7 @@ class Job:
         ``columns`` has by modality any that are read in the place of its usual ones.
         """
         source, known = bound_source(folder), modalities()
-        names = [IMAGE, *known] if names is None else list(names)
+        names = [IMAGE, *(name for name in known if known[name].usual)] if names is None else list(names)
         features, tables, read = None, {}, {}
         about: dict[str, About] = {}
         if IMAGE in names and (path := folder / layout.FEATURES).exists():
@@ -164,7 +164,7 @@ class Job:
     @property
     def given(self) -> dict[str, pd.Series]:
         """By name, the user's own columns that the net reads, each by id."""
-        own = [name for name in self.tables if not modalities()[name].store]
+        own = [name for name in self.tables if modalities()[name].usual and not modalities()[name].store]
         return {column: self.tables[name][column] for name in own for column in self.columns[name]}
 
     @cached_property

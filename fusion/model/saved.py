@@ -18,6 +18,7 @@ from fusion.model.inputs import Columns
 from fusion.model.modalities.registry import IMAGE, modalities
 
 MODEL_RECORD, WEIGHTS, HELD_OUT = "model.json", "weights.safetensors", "held-out.parquet"
+SHIPPED = Path(__file__).with_name("shipped")
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,19 @@ class SavedModel:
     record: dict[str, Any]
 
     @classmethod
-    def open(cls, folder: Path) -> SavedModel:
-        """Read the description of the model in a folder, which may be the work folder around it."""
-        if (folder / MODEL / MODEL_RECORD).exists():
-            folder /= MODEL
+    def open(cls, folder: str | Path) -> SavedModel:
+        """Read the description of the model in a folder, which may be the work folder around it.
+
+        A name that holds no model may be that of one in the package.
+        """
+        folder = Path(folder)
+        shipped = [each for each in SHIPPED.iterdir() if each.name == str(folder)]
+        places = (folder / MODEL, folder, *shipped)
+        folder = next((each for each in places if (each / MODEL_RECORD).exists()), folder)
         if not (folder / MODEL_RECORD).exists():
             raise FusionError(
                 f"{folder} holds no trained model. Run `fusion train --stratified` first, or name the folder of an "
-                "earlier job with --workdir."
+                "earlier job with --workdir. With no labels, give --model galaxy-zoo."
             )
         record = read_json(folder / MODEL_RECORD)
         if unknown := set(record["modalities"]) - {IMAGE, *modalities()}:
@@ -65,6 +71,10 @@ class SavedModel:
     def weights(self, fold: int | None = None) -> Path:
         """Return the file of the model, or after cross-validation of the one that held out a fold."""
         return self.folder / (WEIGHTS if fold is None or not self.record["folds"] else f"fold-{fold}.safetensors")
+
+    def further_weights(self, name: str) -> Path:
+        """Return the file of a further net on the same inputs, whose target is under this name in the record."""
+        return self.folder / f"{name}.safetensors"
 
     def identity(self) -> str:
         """Return a short name for these very weights, by which a table of their predictions is recognised."""

@@ -71,7 +71,7 @@ def predict(
     out
         Also write the catalogue to this file, in the format that its extension names.
     model
-        The folder of a model, if it is not the work folder's.
+        The folder of a model, if it is not the work folder's, or "galaxy-zoo" for the one in the package.
     photometry, photometry_columns
         A table of SDSS u, g and r magnitudes with ids or positions, and by role any of its columns that do not have a
         usual name, as in ``{"r": "MAG_R"}``.
@@ -112,6 +112,7 @@ def predict(
     opened = open_described(folder, source, catalogue, columns)
     if out is not None:
         out = require_free(folder, out, opened.path, photometry, catalogue)
+    further = Classifier.further(saved)
     wanted, cache = classifier.target.coverage(coverage, by_class, frequencies), folder.cache_if_made
 
     ids = opened.table.index
@@ -119,6 +120,7 @@ def predict(
         tables = {
             each.name: each.for_new(opened, options, about.get(each.name), cache)
             for each in sorted(modalities().values(), key=lambda each: each.slow)
+            if each.usual or each.name in about
         }
         roster = load_roster(opened, cache)
     # Before the embeddings are loaded, as the search for copies needs as much memory as they do.
@@ -142,7 +144,7 @@ def predict(
         return {name: each[rows] for name, each in inputs.items()}
 
     def assessed(rows: IntArray) -> pd.DataFrame:
-        return classifier.assess(picked(rows), looks(roster.iloc[rows]), wanted, passes, seed)[0]
+        return classifier.assess(picked(rows), looks(roster.iloc[rows]), wanted, passes, seed, further)[0]
 
     found = pd.concat([assessed(good[rows]) for rows in blocks(len(good), SAMPLED_AT_ONCE // passes)])
     found.index, distinct = ids[good], _distinct(roster.iloc[good])

@@ -90,6 +90,8 @@ class Modality(ABC):
     store, command
         Its file in a work folder, and the command that writes that. Without a store, its values are the user's own, in
         the source's catalogue, and the audit checks that they do not give the label away.
+    usual
+        Whether it is made and read without being named in ``modalities``. If not, it needs no store.
     slow
         Whether it is made after the others, so that a mistake in those costs no time.
     optional
@@ -107,6 +109,7 @@ class Modality(ABC):
     columns: Sequence[str]
     branch = BranchSettings()
     store = command = ""
+    usual = True
     slow = False
     optional = False
     colour_free = False
