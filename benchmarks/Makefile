@@ -12,6 +12,7 @@ NAMES := galaxy-zoo extraction accuracy framing labels ablation junk dropout tra
 NAMES += search search-speed
 NAMES += fractions
 NAMES += explore
+NAMES += epistemic adaptation
 
 # Not part of all: one is a share of further, and the other needs a GPU.
 BY_NAME := quick gpu
@@ -32,6 +33,7 @@ $(OUT)/%.txt:
 	} > $@.unfinished
 	mv $@.unfinished $@
 
+$(OUT)/epistemic.txt $(OUT)/adaptation.txt: | $(OUT)/accuracy.txt
 $(OUT)/copies.txt: | $(OUT)/scale.txt
 $(OUT)/accuracy.txt: | $(OUT)/extraction.txt
 $(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuning fractions): | $(OUT)/accuracy.txt
@@ -75,6 +77,8 @@ endef
 framing = $(PYTHON) benchmarks/framing.py $(GALAXY10) $(FROZEN)
 labels = $(PYTHON) benchmarks/labels.py $(FROZEN)
 ablation = $(FUSION) ablate -w $(FROZEN)
+epistemic = $(PYTHON) benchmarks/epistemic.py $(FROZEN) $(OUT)/gz2-folders
+adaptation = $(PYTHON) benchmarks/adaptation.py $(FROZEN) $(OUT)/gz2-folders
 dropout = $(PYTHON) benchmarks/dropout.py $(FROZEN)
 training = $(PYTHON) benchmarks/training.py $(FROZEN)
 

@@ -11,6 +11,7 @@ import typer
 
 import fusion
 from fusion.cli import conclude, prepare, search, study, whole
+from fusion.cli.adapt import adapt
 from fusion.cli.download import download
 from fusion.cli.explore import explore, export_labels
 from fusion.cli.fractions import fractions
@@ -35,7 +36,7 @@ app = typer.Typer(
 for command in (
     *(whole.demo, whole.run, download),
     *(prepare.split, prepare.finetune, prepare.extract_features, morphometry, prepare.colours),
-    *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, predict),
+    *(conclude.train, conclude.audit_leakage, conclude.uncertainty, conclude.ablate, predict, adapt),
     *(search.similar, search.outliers),
     fractions,
     *(explore, export_labels),

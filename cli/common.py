@@ -73,6 +73,10 @@ SchemaOption = Annotated[
     str | None, typer.Option(metavar="gzd5|gz2|FILE", help="The votes' decision tree. Default: the one that they fit.")
 ]
 ClassifiersOption = Annotated[int | None, typer.Option(help="Volunteers a galaxy, for fractions without a total.")]
+FeaturesOption = Annotated[Path | None, typer.Option(metavar="FILE.npy", help="For a model of imported features.")]
+OfflineBackboneOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The model's pretrained weights, offline.")
+]
 PassesOption = Annotated[int, typer.Option(help="Passes of MC dropout.")]
 CoverageOption = Annotated[float, typer.Option(help="How often a prediction set or an interval must hold the truth.")]
 ByClassOption = Annotated[bool, typer.Option("--by-class", help="Reach that coverage within every class.")]

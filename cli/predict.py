@@ -35,10 +35,8 @@ def predict(
     passes: common.PassesOption = 30,
     coverage: common.CoverageOption = 0.9,
     by_class: common.ByClassOption = False,
-    features: Annotated[Path | None, typer.Option(metavar="FILE.npy", help="For a model of imported features.")] = None,
-    backbone: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The model's pretrained weights, offline.")
-    ] = None,
+    features: common.FeaturesOption = None,
+    backbone: common.OfflineBackboneOption = None,
     seed: common.SeedOption = 0,
     sdss: common.SdssOption = False,
     columns: common.ColumnOption = None,
@@ -66,6 +64,8 @@ def _say_predictions(table: pd.DataFrame, out: Path, with_photometry: bool) -> N
     good, failed = table[table["failure"] == ""], table[table["failure"] != ""]
     if warning := table.attrs["batch_warning"]:
         typer.echo(f"{warning} The column 'unlike_batch' records this.")
+    if table.attrs["coverage"] is None:
+        typer.echo("The model was adapted with no labels. It claims no coverage, and the column 'calibrated' is false.")
     typer.echo(f"Predictions: {len(good):,} of {len(table):,} galaxies, in {out}.")
     if quantities := table.attrs.get("quantities"):
         _say_values(good, *next(iter(quantities.items())))

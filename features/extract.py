@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,8 +18,12 @@ from fusion.data.sources.source import Source
 from fusion.data.storage.layout import DEFAULT_WORKDIR, FEATURES
 from fusion.data.storage.receipts import file_digest
 from fusion.data.storage.stores import digest
+from fusion.data.storage.workdir import Workdir
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.features.store import Features
+
+if TYPE_CHECKING:
+    from fusion.features.embedding import Embedder
 
 
 @dataclass(frozen=True)
@@ -87,26 +92,34 @@ def extract_features(
     from fusion.features.precision import best_device, resolve
 
     with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
-        galaxies, model = opened.galaxies(), open_backbone(backbone)
+        # A source without images is refused before any weights are fetched.
+        opened.galaxies()
+        model = open_backbone(backbone)
         asked, precision = precision, resolve(precision, model.family, best_device())
         embedder = Embedder(model, model.settings_for(pooling), precision, views, greyscale, folder.cache)
-        done = embedder(galaxies, opened.path)
-        # A model must not take features for its own once their images are decoded otherwise.
-        revised = sorted(set(map(decoding_version, galaxies)) - {1})
-        about = {
-            "backbone": model.name,
-            "recipe": embedder.recipe,
-            "precision_asked": asked,
-            "stretches": {kind: {"galaxies": n, "formula": STRETCHES[kind]} for kind, n in done.stretches.items()},
-            "source": str(opened.path),
-            "simulated": opened.simulated,
-            "image_digest": opened.image_digest,
-            "failures": done.mapped.failures,
-            "cautions": done.cautions,
-            "digest": digest(embedder.recipe_for(galaxies), opened.image_digest, *revised),
-        }
-        features = Features(pd.Index(done.ids, name="id"), done.embeddings, model.provenance, about)
-        features.write(folder / FEATURES)
+        return store_embeddings(embedder, folder, opened, asked)
+
+
+def store_embeddings(embedder: Embedder, folder: Workdir, opened: Source, asked: str) -> Extraction:
+    """Embed a work folder's source, and write ``features.zarr``. ``asked`` is the precision that the user chose."""
+    galaxies, model = opened.galaxies(), embedder.backbone
+    done = embedder(galaxies, opened.path)
+    # A model must not take features for its own once their images are decoded otherwise.
+    revised = sorted(set(map(decoding_version, galaxies)) - {1})
+    about = {
+        "backbone": model.name,
+        "recipe": embedder.recipe,
+        "precision_asked": asked,
+        "stretches": {kind: {"galaxies": n, "formula": STRETCHES[kind]} for kind, n in done.stretches.items()},
+        "source": str(opened.path),
+        "simulated": opened.simulated,
+        "image_digest": opened.image_digest,
+        "failures": done.mapped.failures,
+        "cautions": done.cautions,
+        "digest": digest(embedder.recipe_for(galaxies), opened.image_digest, *revised),
+    }
+    features = Features(pd.Index(done.ids, name="id"), done.embeddings, model.provenance, about)
+    features.write(folder / FEATURES)
     return Extraction(features, done.mapped.computed, done.mapped.failures)
 
 

@@ -22,6 +22,7 @@ from .model.estimator import feature_table as feature_table
 from .morphometry.batch import measure_morphometry as measure_morphometry
 from .morphometry.settings import MorphometrySettings as MorphometrySettings
 from .steps.ablation import ablate as ablate
+from .steps.adaptation import adapt as adapt
 from .steps.audit import audit_leakage as audit_leakage
 from .steps.fractions import fractions as fractions
 from .steps.pipeline import demo as demo

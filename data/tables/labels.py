@@ -47,7 +47,7 @@ def read_labels(table: pd.DataFrame, column: str | None) -> pd.Series:
     counts = labels.value_counts().to_dict()
     usual: dict[object, str] = {}
     names = sorted(counts, key=lambda name: (-counts[name], name))
-    return labels.map({name: usual.setdefault(_meaning(name), name) for name in names})
+    return labels.map({name: usual.setdefault(meaning(name), name) for name in names})
 
 
 def _label(cell: str) -> str:
@@ -58,7 +58,7 @@ def _label(cell: str) -> str:
     return "" if cell.lower() in NO_LABEL or number in NO_LABEL_NUMBERS else cell
 
 
-def _meaning(label: str) -> object:
+def meaning(label: str) -> object:
     """Return what spellings of one class share. Words lose case, joiners and a full stop; codes such as cD do not."""
     label = unicodedata.normalize("NFKC", label)
     if not WORD.search(label):

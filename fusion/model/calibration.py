@@ -1,11 +1,11 @@
 """From a net's logits to probabilities that mean what they say, and to conformal prediction sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, ndtri
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.errors import require_range
@@ -16,6 +16,8 @@ TEMPERATURE_PRIOR, OFFSET_PRIOR = 1.0, 0.4
 # The centre and width of the prior on the log odds of a stray label.
 STRAY_CENTRE, STRAY_PRIOR = -4.0, 2.0
 COVERAGE_RANGE = (0.5, 0.999)
+# Accuracy without labels is estimated from no fewer galaxies on either side, and raises a temperature no further.
+FEWEST_COMPARED, MOST_SOFTENING = 50, 4.0
 HALF_MAX = float(np.finfo(np.float16).max)
 
 
@@ -50,13 +52,16 @@ class Calibration:
     stray: float = 0.0
 
     @classmethod
-    def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray) -> Calibration:
-        """Minimise the log loss of held-out logits, shaped (passes, galaxies, classes), for equally common classes."""
+    def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray, freedom: float = 1.0) -> Calibration:
+        """Minimise the log loss of held-out logits, shaped (passes, galaxies, classes), for equally common classes.
+
+        ``freedom`` multiplies the widths of the priors on the temperature and the offsets.
+        """
         # They are kept at half precision, which is far finer than the passes' scatter.
         logits = logits.clip(-HALF_MAX, HALF_MAX).astype(np.float16)
         samples, truth = torch.tensor(logits, dtype=torch.float64), torch.tensor(codes)
         log_frequencies = torch.tensor(frequencies).log()
-        widths = torch.tensor([TEMPERATURE_PRIOR, STRAY_PRIOR, *[OFFSET_PRIOR] * len(frequencies)])
+        widths = torch.tensor([freedom * TEMPERATURE_PRIOR, STRAY_PRIOR, *[freedom * OFFSET_PRIOR] * len(frequencies)])
 
         def loss_and_gradient(point: FloatArray) -> tuple[float, FloatArray]:
             at = torch.tensor(point, requires_grad=True)
@@ -82,6 +87,33 @@ class Calibration:
         """Return the probabilities of the calibration galaxies, whose true classes are the ``codes``."""
         return self.probabilities(self.logits, frequencies).mean(axis=0)
 
+    def softened(self, logits: FloatArray) -> Calibration:
+        """Lower the mean confidence in some unlabelled galaxies to an estimate of their accuracy, if it is above that.
+
+        The estimate is the share of them above the confidence that as many calibration galaxies exceed as are right
+        (Garg et al. 2022). All that stands in the softmax is scaled alike, so no pass changes its most probable class.
+        """
+        if min(len(self.codes), logits.shape[1]) < FEWEST_COMPARED:
+            return self
+        known = self.held_out()
+        limit = np.quantile(known.max(axis=1), np.mean(known.argmax(axis=1) != self.codes))
+        accuracy = np.mean(self.confidences(logits) > limit)
+
+        def by(factor: float) -> Calibration:
+            return replace(self, temperature=self.temperature * factor, bias=self.bias / factor)
+
+        def excess(factor: float) -> float:
+            return float(by(factor).confidences(logits).mean() - accuracy)
+
+        if excess(1) <= 0:
+            return self
+        return by(MOST_SOFTENING if excess(MOST_SOFTENING) >= 0 else brentq(excess, 1, MOST_SOFTENING, xtol=1e-3))
+
+    def confidences(self, logits: FloatArray) -> FloatArray:
+        """Return the probability of each galaxy's most probable class."""
+        confidences: FloatArray = self.probabilities(logits).mean(axis=0).max(axis=1)
+        return confidences
+
     def sets(
         self, probabilities: FloatArray, coverage: float, by_class: bool = False, frequencies: FloatArray | None = None
     ) -> BoolArray:
@@ -98,6 +130,16 @@ class Calibration:
         else:
             limits = [conformal_quantile(known, weights[self.codes], weight, coverage) for weight in weights]
         return _scores(probabilities) <= np.array(limits)
+
+
+def cautious(coverage: float, galaxies: int) -> float:
+    """Return the coverage to aim at with few calibration galaxies, which is above that asked for.
+
+    A conformal guarantee is a mean over calibration samples, and a user has only one. With this, nine in ten reach it.
+    """
+    require_range("coverage", coverage, *COVERAGE_RANGE)
+    raised = coverage + float(ndtri(0.9)) * (coverage * (1 - coverage) / galaxies) ** 0.5
+    return float(max(coverage, min(raised, galaxies / (galaxies + 1), COVERAGE_RANGE[1])))
 
 
 def _scores(probabilities: FloatArray) -> FloatArray:

@@ -1,7 +1,7 @@
 """Classes as a target: probabilities, entropies and conformal prediction sets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,14 @@ from fusion.data.errors import FusionError, examples
 from fusion.data.splits.assignment import class_codes
 from fusion.data.splits.scores import balanced_accuracy, bootstrap, classification_scores
 from fusion.model.calibration import Calibration
-from fusion.model.probe import Probe, class_weights, fit_probe
+from fusion.model.posterior import Belief
+from fusion.model.probe import Probe, class_weights, fit_probe, of_classes
 from fusion.model.target import Coverage, Frequencies, Loss, Target
 
+# Laplace's posterior of a softmax fit to few labels is too wide, and would cap every confidence. This much is kept.
+LAPLACE_SHARE = 0.4
+# Such a fit has its scale and offsets from the same labels already, so a free calibration would add mostly noise.
+REFIT_FREEDOM = 0.25
 # What an ablation keeps of a galaxy's probabilities: the most probable class, and the log loss of the true one.
 OUTCOME = np.dtype([("predicted", np.int32), ("nll", np.float32)])
 
@@ -53,9 +58,28 @@ class Classes(Target[Calibration]):
         codes, balance = torch.tensor(truth), torch.tensor(class_weights(truth, self.outputs), dtype=torch.float32)
         return lambda logits, rows: functional.cross_entropy(logits, codes[rows], balance)
 
+    def likelihood(self, truth: IntArray) -> Loss:
+        codes, offsets = torch.tensor(truth), torch.tensor(self._frequencies(truth), dtype=torch.float32).log()
+        return lambda logits, rows: functional.cross_entropy(logits + offsets, codes[rows])
+
+    def belief(self, belief: Belief, logits: FloatArray, truth: IntArray) -> Belief:
+        return of_classes(replace(belief, scatter=LAPLACE_SHARE * belief.scatter), logits, truth, np.ones(len(truth)))
+
     def calibrate(self, logits: FloatArray, truth: IntArray, sample: IntArray) -> Calibration:
+        return Calibration.fit(logits, truth, self._frequencies(sample))
+
+    def recalibrate(self, logits: FloatArray, truth: IntArray) -> Calibration:
+        return Calibration.fit(logits, truth, self._frequencies(truth), REFIT_FREEDOM)
+
+    def _frequencies(self, sample: IntArray) -> FloatArray:
         counts = np.bincount(sample, minlength=self.outputs).clip(0.5)
-        return Calibration.fit(logits, truth, counts / counts.sum())
+        frequencies: FloatArray = counts / counts.sum()
+        return frequencies
+
+    def softened(self, calibration: Calibration, logits: FloatArray) -> tuple[Calibration, dict[str, float]]:
+        both = {"before": calibration, "after": (new := calibration.softened(logits))}
+        means = {name: float(each.confidences(logits).mean()) for name, each in both.items()}
+        return new, {} if new is calibration else means
 
     def about(self, calibration: Calibration) -> dict[str, float]:
         return {"temperature": calibration.temperature, "stray_labels": calibration.stray}

@@ -1,7 +1,7 @@
 """A net with its calibration: how the two are fitted without sharing galaxies, and what they predict."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,11 @@ from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.splits.assignment import assign_folds, calibration_share
 from fusion.data.storage.migration import migrate
 from fusion.data.storage.stores import reading
+from fusion.model.calibration import cautious
 from fusion.model.fitting import MAX_EPOCHS, fit_for, fit_until_best
 from fusion.model.looks import MEASURES, usual_limits
 from fusion.model.modalities.registry import IMAGE, branches
-from fusion.model.net import FusionNet
+from fusion.model.net import PROBES, FusionNet
 from fusion.model.novelty import Novelty
 from fusion.model.rows import BLOCK, Picked, Rows, Stored, drawn
 from fusion.model.sampling import PASSES, sample_logits
@@ -41,12 +42,16 @@ def _embeddings(inputs: Stored) -> FloatArray | Picked:
 
 @dataclass(frozen=True)
 class Classifier:
-    """A ``net`` that was trained for a ``target``, its ``calibration`` and a measure of ``novelty``."""
+    """A ``net`` that was trained for a ``target``, its ``calibration`` and a measure of ``novelty``.
+
+    If it was moved to another survey, ``adapted_on`` counts the galaxies of that survey that calibrated it.
+    """
 
     net: FusionNet
     target: Target[Any]
     calibration: Any
     novelty: Novelty
+    adapted_on: int | None = None
 
     def assess(
         self,
@@ -62,11 +67,13 @@ class Classifier:
         The ``further`` nets add those of their columns that this one lacks.
         """
         novelty, reasons = self.novelty(_embeddings(inputs), looks)
+        unpromised = (novelty > 1) | (self.adapted_on == 0)
+        coverage = replace(coverage, share=cautious(coverage.share, self.adapted_on)) if self.adapted_on else coverage
         logits = sample_logits(self.net, inputs, passes, seed)
-        table, arrays = self.target.describe(self.calibration, logits, novelty > 1, coverage)
+        table, arrays = self.target.describe(self.calibration, logits, unpromised, coverage)
         for other in further:
             logits = sample_logits(other.net, inputs, passes, seed)
-            more = other.target.describe(other.calibration, logits, novelty > 1, coverage)[0]
+            more = other.target.describe(other.calibration, logits, unpromised, coverage)[0]
             table = table.join(more.drop(columns=table.columns, errors="ignore"))
         return table.assign(novelty=novelty, unlike_training=novelty > 1, unlike_reason=reasons), arrays
 
@@ -80,6 +87,7 @@ class Classifier:
             "net": {name: value.numpy() for name, value in self.net.state_dict().items()},
             "calibration": asdict(self.calibration),
             "novelty": asdict(self.novelty),
+            "adapted": {} if self.adapted_on is None else {"on": self.adapted_on},
         }
         arrays = {f"{key}.{name}": np.array(value, order="C") for key in groups for name, value in groups[key].items()}
         # `save_file` would make a file that only its owner can read.
@@ -104,14 +112,17 @@ class Classifier:
         with reading(path):
             arrays = migrate(path, load_file(path))
             with torch.random.fork_rng(devices=[]):
-                parts = "net.joint.weight" in arrays, "net.posteriors.probe.axes" in arrays
+                parts = (
+                    "net.joint.weight" in arrays,
+                    [name for name in PROBES if f"net.posteriors.{name}.axes" in arrays],
+                )
                 net = FusionNet(widths, branches(), target.outputs, *parts).eval()
             net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
             calibration, novelty = (
                 kind(*(arrays[f"{key}.{field.name}"][()] for field in fields(kind)))
                 for key, kind in (("calibration", target.calibration_type), ("novelty", Novelty))
             )
-        return cls(net, target, calibration, novelty)
+        return cls(net, target, calibration, novelty, int(arrays["adapted.on"]) if "adapted.on" in arrays else None)
 
 
 @dataclass(frozen=True)
@@ -168,16 +179,17 @@ def fit_classifier(
         logits = sample_logits(fit.net, calibrated.stored)
     kept = drawn(len(calibrated), MOST_CALIBRATED)
     calibration = rows.target.calibrate(logits[:, kept], calibrated.truth[kept], rows.truth)
+    novelty = fit_novelty(trained, rows[fit.calibrated & ~fit.trained])
+    return Fit(**vars(fit), classifier=Classifier(fit.net, rows.target, calibration, novelty))
+
+
+def fit_novelty(trained: Rows, unseen: Rows) -> Novelty:
+    """Learn what some training galaxies are like, and how far from them any ``unseen`` ones lie."""
     distinct = trained[np.unique(trained.groups, return_index=True)[1]]
     some = distinct.at_most(BLOCK)
     looks = np.full((len(distinct), len(MEASURES)), np.nan) if distinct.looks is None else distinct.looks
-    novelty = Novelty.fit(
-        np.asarray(_embeddings(some.stored)),
-        some.strata,
-        usual_limits(looks, distinct.strata),
-        _embeddings(rows[fit.calibrated & ~fit.trained].stored),
-    )
-    return Fit(**vars(fit), classifier=Classifier(fit.net, rows.target, calibration, novelty))
+    limits = usual_limits(looks, distinct.strata)
+    return Novelty.fit(np.asarray(_embeddings(some.stored)), some.strata, limits, _embeddings(unseen.stored))
 
 
 def _cross_fitted_logits(rows: Rows, trained: BoolArray, scored: BoolArray, epochs: int, seed: int) -> FloatArray:

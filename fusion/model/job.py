@@ -35,6 +35,7 @@ class Job:
     """``tables`` holds by id each modality but the image, and ``columns`` names those that the net reads of it.
 
     ``about`` says how each modality was made. With ``truths``, those are learned in the place of the labels.
+    If a model is adapted, ``inherited`` has the galaxies that shaped the old one.
     """
 
     folder: Workdir
@@ -44,6 +45,7 @@ class Job:
     about: dict[str, About]
     columns: Columns
     truths: Truths | None = None
+    inherited: Provenance | None = None
 
     @classmethod
     def load(cls, folder: Workdir, names: Iterable[str] | None = None, columns: Columns | None = None) -> Job:
@@ -90,11 +92,16 @@ class Job:
     @classmethod
     def of_model(cls, folder: Workdir, model: SavedModel) -> Job:
         """Read the inputs that a model was trained on, refusing them if they have changed."""
-        job = cls.load(folder, model.record["modalities"], model.columns)
+        if not model.calibrated:
+            raise FusionError(
+                f"{model.folder} was adapted with no labels, so there is nothing to score or audit. Label some "
+                "galaxies at random, and run `fusion adapt` again."
+            )
+        job = replace(cls.load(folder, model.record["modalities"], model.columns), inherited=model.inherited())
         job = job.learning(Wanted.by_model(model.folder, model.record))
         then, now = model.record["input_digests"], job.digests
         if changed := [name for name in then if now.get(name) != then[name]]:
-            name, remedy = changed[0], "Run `fusion train` again."
+            name, remedy = changed[0], f"Run `fusion {'adapt' if job.inherited else 'train'}` again."
             if "truth" in changed and job.truths:
                 where = job.truths.wanted.votes or job.sample.source.path
                 raise FusionError(f"the values in {where} are not those that {model.folder} was trained on. {remedy}")
@@ -145,8 +152,13 @@ class Job:
 
     @property
     def provenance(self) -> Provenance:
-        """The galaxies behind the features."""
-        return self.features.provenance if self.features else Provenance()
+        """The galaxies behind the features, and behind any model that is adapted."""
+        return self.inherited or (self.features.provenance if self.features else Provenance())
+
+    @property
+    def learned(self) -> dict[str, Any]:
+        """The entries of ``model.json`` that say where any votes or values came from."""
+        return {"wanted": self.truths.wanted.record(), "learned_from": self.truths.how} if self.truths else {}
 
     @cached_property
     def seen(self) -> pd.DataFrame:

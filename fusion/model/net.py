@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ SCALED_LIMIT = 6.0
 LEVELS = torch.special.ndtr(torch.linspace(-3, 3, 65))
 # How many waves stand for a table in the joint probe, and their squared length beside the embedding's.
 WAVES, WAVE_WEIGHT = 64, 0.5
+PROBES = ("probe", "joint")
 
 # For each layer with dropout, its weights in every pass of MC dropout, shaped (passes, outputs, inputs).
 Thinned = Mapping[nn.Module, Tensor]
@@ -178,7 +179,7 @@ class FusionNet(nn.Module):
     """A branch a modality and a head over them, which corrects a linear probe.
 
     The probe reads the embedding. With ``joint``, galaxies that have any value of the tables that join the probe get
-    one that reads those too. With ``posterior``, each probe carries the uncertainty of its weights.
+    one that reads those too. Those of `PROBES` in ``posteriors`` carry the uncertainty of their weights.
     """
 
     def __init__(
@@ -187,7 +188,7 @@ class FusionNet(nn.Module):
         branches: Mapping[str, BranchSettings],
         outputs: int,
         joint: bool = True,
-        posterior: bool = True,
+        posteriors: Collection[str] = PROBES,
     ) -> None:
         super().__init__()
         self.widths, self.outputs = dict(widths), outputs
@@ -199,9 +200,8 @@ class FusionNet(nn.Module):
         if joint and self.joining and IMAGE in widths:
             self.waves = Waves(sum(widths[name] for name in self.joining), widths[IMAGE])
             self.joint = DroppedLinear(widths[IMAGE] + 2 * WAVES, outputs, PROBE_DROPOUT)
-        probes = {"probe": self.probe, "joint": self.joint} if posterior else {}
         self.posteriors = nn.ModuleDict(
-            {name: Posterior(probe.in_features, outputs) for name, probe in probes.items() if probe is not None}
+            {name: Posterior(probe.in_features, outputs) for name, probe in self.probes.items() if name in posteriors}
         )
         self.head = Layer(sum(branches[name].layers[1] for name in widths), HEAD_WIDTH, DROPOUT)
         self.out = DroppedLinear(HEAD_WIDTH, outputs, DROPOUT)
@@ -213,6 +213,11 @@ class FusionNet(nn.Module):
         scaler = self.branches[name].scaler
         assert isinstance(scaler, Scaler)
         return scaler
+
+    @property
+    def probes(self) -> dict[str, DroppedLinear]:
+        """Those of `PROBES` that the net has."""
+        return {name: probe for name, probe in zip(PROBES, (self.probe, self.joint), strict=True) if probe is not None}
 
     def posterior(self, name: str) -> Posterior:
         """Return the posterior of the image's "probe", or of the "joint" one."""
@@ -261,9 +266,9 @@ class FusionNet(nn.Module):
         """Move each pass's logits by its draw, of those shaped (passes, outputs), from the probes' posteriors."""
         if self.probe is None or not self.posteriors:
             return passes
+        if self.joint is None or "joint" not in self.posteriors:
+            return self.posterior("probe")(scaled[IMAGE][0], self.probed(scaled), passes, draws)
         alone = self.posterior("probe")(scaled[IMAGE][0], self.probe(scaled[IMAGE][0]), passes, draws)
-        if self.joint is None:
-            return alone
         joined = self.joined(scaled)
         return self.either(scaled, self.posterior("joint")(joined, self.joint(joined), passes, draws), alone)
 

@@ -42,6 +42,20 @@ class Belief:
     metric: FloatArray | float = 0.0
     sharpening: float = 1.0
 
+    @classmethod
+    def of(
+        cls,
+        centre: FloatArray,
+        axes: FloatArray,
+        precisions: FloatArray,
+        count: float,
+        usual: float,
+        scatter: FloatArray,
+    ) -> Belief:
+        """Shorten a posterior of so many galaxies that has these ``precisions``, largest first, along its ``axes``."""
+        rest = 1 / precisions[min(RANK, len(precisions) - 1) :].mean()
+        return cls(centre, axes[:, :RANK], 1 / precisions[:RANK] - rest, rest, 1 / count, usual, scatter)
+
 
 def root_of_scatter(rows: FloatArray) -> FloatArray:
     """Return the symmetric matrix whose square is ``rows.T @ rows``."""

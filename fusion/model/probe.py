@@ -71,7 +71,7 @@ def _best_gain(logits: FloatArray, codes: IntArray, weights: FloatArray) -> tupl
     return float(weights @ (np.log(odds.sum(axis=0)) - gain * true)), gain
 
 
-def _of_classes(belief: Belief, logits: FloatArray, codes: IntArray, weights: FloatArray) -> Belief:
+def of_classes(belief: Belief, logits: FloatArray, codes: IntArray, weights: FloatArray) -> Belief:
     """Widen a belief for galaxies whose logits are those of no class, given the left-out ones."""
     classes, present = logits.shape[1], np.unique(codes)
     kinds = np.array([logits[codes == code].mean(axis=0) for code in np.resize(present, classes)])
@@ -102,5 +102,5 @@ def fit_probe(read: Callable[[IntArray], FloatArray], codes: IntArray, groups: I
     best = min(range(len(tried)), key=lambda penalty: tried[penalty][0])
     _, gain, mixing, offset = tried[best]
     weight, left_out = gain * (ridge.solutions[best] @ mixing).T, gain * (ridge.left_out[best] @ mixing + offset)
-    belief = _of_classes(ridge.belief(best, gain * mixing), left_out[judged], codes[judged], weights[judged])
+    belief = of_classes(ridge.belief(best, gain * mixing), left_out[judged], codes[judged], weights[judged])
     return Probe(weight[:, :-1], weight[:, -1] + gain * offset, left_out, belief)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusion.data.arrays import FloatArray, IntArray
-from fusion.model.posterior import RANK, Belief, root_of_scatter
+from fusion.model.posterior import Belief, root_of_scatter
 from fusion.model.rows import BLOCK
 
 # Penalties tried, as multiples of the number of features.
@@ -46,16 +46,9 @@ class Ridge:
         share = (1 - self.leverages[penalty]).clip(1e-6)
         noise = (self.targets - self.left_out[penalty]) @ mixing * np.sqrt(self.weights * share)[:, None]
         precisions = self.spectrum + PENALTIES[penalty] * len(self.spectrum)
-        rest = 1 / precisions[RANK:].mean() if len(precisions) > RANK else 0.0
-        return Belief(
-            centre=self.centre,
-            axes=self.axes[:, :RANK],
-            along=1 / precisions[:RANK] - rest,
-            across=rest,
-            least=1 / self.weights.sum(),
-            usual=float(np.median((1 - share) / share / self.weights)),
-            scatter=root_of_scatter(noise / np.sqrt(len(noise))),
-        )
+        usual = float(np.median((1 - share) / share / self.weights))
+        scatter = root_of_scatter(noise / np.sqrt(len(noise)))
+        return Belief.of(self.centre, self.axes, precisions, self.weights.sum(), usual, scatter)
 
 
 def _whole_groups(groups: IntArray) -> list[IntArray]:

@@ -84,6 +84,18 @@ class SavedModel:
         """Return the galaxies that shaped the net or its backbone."""
         return Provenance.read(self.folder / GALAXIES)
 
+    def inherited(self) -> Provenance | None:
+        """Return the galaxies that shaped the model from which this one was adapted, if it was."""
+        if "adapted" not in self.record:
+            return None
+        whole = self.provenance()
+        return Provenance(whole.galaxies[: self.record["adapted"]["inherited"]], whole.doubt)
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether labels of the survey that the model is for calibrated it."""
+        return bool(self.record["calibration"]["method"] != "none")
+
     def galaxies(self) -> pd.DataFrame:
         """Return by id the ``part`` each galaxy was in, and the ``fold`` that held it out (−1 if none did)."""
         return read_parquet(self.folder / HELD_OUT)[0].set_index("id")

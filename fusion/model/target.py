@@ -10,6 +10,7 @@ import pandas as pd
 from torch import Tensor
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
+from fusion.model.posterior import Belief
 from fusion.model.probe import Probe
 
 # Takes the net's outputs for some rows, and which rows those are.
@@ -65,9 +66,25 @@ class Target[Calibrated](ABC):
     def loss(self, truth: np.ndarray) -> Loss:
         """Return what training minimises on these galaxies."""
 
+    def likelihood(self, truth: np.ndarray) -> Loss:
+        """Return the mean negative log likelihood, with no galaxy weighted above another."""
+        return self.loss(truth)
+
+    def belief(self, belief: Belief, logits: FloatArray, truth: np.ndarray) -> Belief:
+        """Fit a posterior of the outputs to this target, given those of galaxies that were left out."""
+        return belief
+
     @abstractmethod
     def calibrate(self, logits: FloatArray, truth: np.ndarray, sample: np.ndarray) -> Calibrated:
         """Calibrate on held-out galaxies, for galaxies like those whose truth is ``sample``."""
+
+    def recalibrate(self, logits: FloatArray, truth: np.ndarray) -> Calibrated:
+        """Calibrate a model that was fitted by its `likelihood`, on its own galaxies as each was left out."""
+        return self.calibrate(logits, truth, truth)
+
+    def softened(self, calibration: Calibrated, logits: FloatArray) -> tuple[Calibrated, dict[str, float]]:
+        """Make a calibration less sure of another survey's galaxies if their logits call for it, and say how much."""
+        return calibration, {}
 
     @abstractmethod
     def about(self, calibration: Calibrated) -> dict[str, float]:

@@ -14,6 +14,7 @@ from fusion.model.quantities import Quantities
 from fusion.model.saved import SavedModel
 from fusion.model.targets import target_of
 from fusion.report import figures, page, quantity_figures
+from fusion.report.adaptation import adaptation_items
 from fusion.report.cutouts import cutouts_of
 from fusion.report.galaxies import GALLERY, RANKS_SHOWN, sample_items
 from fusion.report.methods import method_items
@@ -55,6 +56,7 @@ def _scores(
     job: Job, target: Quantities, metrics: Mapping[str, Any], table: pd.DataFrame, summary: Mapping[str, Any]
 ) -> Iterator[page.Item]:
     yield from page.warnings_for(metrics)
+    yield from adaptation_items(metrics)
     yield page.cautions({"labelled galaxies left out": len(metrics["left_out"])})
     held_out = f"out of fold, in {metrics['folds']} folds" if metrics["folds"] else "in the test set"
     each, first = summary["quantities"], target.names[0]

@@ -11,6 +11,7 @@ from fusion.data.storage.stores import read_json
 from fusion.model.job import Job
 from fusion.model.saved import SavedModel
 from fusion.report import figures, page
+from fusion.report.adaptation import adaptation_items
 from fusion.report.galaxies import cutout_items, sample_items
 from fusion.report.methods import method_items
 from fusion.report.selection import selection_items
@@ -44,6 +45,7 @@ def _scores(
     job: Job, metrics: Mapping[str, Any], table: pd.DataFrame, summary: Mapping[str, Any]
 ) -> Iterator[page.Item]:
     yield from page.warnings_for(metrics)
+    yield from adaptation_items(metrics)
     yield page.cautions({"labelled galaxies left out": len(metrics["left_out"])})
     held_out = f"out of fold, in {metrics['folds']} folds" if metrics["folds"] else "in the test set"
     yield page.text(

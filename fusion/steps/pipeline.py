@@ -62,7 +62,7 @@ class Run:
     report: Path
 
 
-class _Steps:
+class Steps:
     """Runs the steps that are not current, and keeps what they return."""
 
     def __init__(self, folder: Workdir) -> None:
@@ -152,7 +152,7 @@ def run(
     """
     check_photometry(photometry, photometry_columns, sdss)
     with open_job(source, workdir, columns, scheduler, catalogue=catalogue) as (folder, opened):
-        step, tables = _Steps(folder), modalities().values()
+        step, tables = Steps(folder), modalities().values()
         quick, slow = ([each for each in tables if each.slow == slowly] for slowly in (False, True))
         folder.require_writable(layout.FEATURES, *(each.store for each in slow))
         folder.require_writable(layout.RUN_RECORD, layout.REPORT, *TRAINED, *AUDITED, *CONCLUDED)

@@ -19,11 +19,10 @@ from fusion.data.storage import layout
 from fusion.data.storage.workdir import Workdir
 from fusion.data.tables.carrying import carried
 from fusion.data.tables.writing import write_table
-from fusion.features.backbones.backbone import find_backbone, open_backbone
-from fusion.features.embedding import Embedder
 from fusion.features.extract import read_embeddings
 from fusion.model.calibration import COVERAGE_RANGE
 from fusion.model.classifier import Classifier
+from fusion.model.embeddings import embedder_of, require_features, require_width
 from fusion.model.inputs import table_inputs
 from fusion.model.looks import looks
 from fusion.model.modalities.registry import IMAGE, Options, modalities
@@ -155,6 +154,7 @@ def predict(
         "in_training": in_training,
         "unlike_training": unlike_training,
         "unlike_batch": bool(how),
+        "calibrated": saved.calibrated,
         "framing": framing,
         "leakage": marks["leakage"],
         "failure": failures,
@@ -176,7 +176,7 @@ def predict(
         "modalities": saved.record["modalities"],
         **marks,
         "simulated": opened.simulated or saved.record["simulated"],
-        "coverage": coverage,
+        "coverage": coverage if saved.calibrated else None,
     }
     table = carried(table, opened.catalogue)
     if out is not None:
@@ -211,21 +211,11 @@ def _embeddings(
 
     The row of a galaxy that failed must not be read.
     """
-    about, width = saved.record["inputs"][IMAGE], saved.record["widths"][IMAGE]
-    if (about["recipe"] is None) != (file is not None):
-        raise FusionError(
-            f"{saved.folder} was trained on imported features, so give the same kind with --features FILE.npy."
-            if file is None
-            else f"{saved.folder} computes its own features, so leave --features out."
-        )
+    require_features(saved, file)
     if file is not None:
         embeddings, failures = read_embeddings(Path(file), source)
-        if embeddings.shape[1] != width:
-            raise FusionError(f"{file}: the features are {embeddings.shape[1]} wide, but the model's are {width}.")
+        require_width(saved, embeddings, file)
         return Picked.of(embeddings), failures, {}
-    weights = (
-        open_backbone(backbone) if backbone else find_backbone(about, saved.folder.parent, saved.folder / "backbone")
-    )
-    done = Embedder.as_recorded(about["recipe"], weights, cache)(source.galaxies(), source.path)
+    done = embedder_of(saved, backbone, cache)(source.galaxies(), source.path)
     places = pd.Index(done.ids).get_indexer(source.table.index)
     return Picked(done.embeddings, places), done.mapped.failures, done.cautions

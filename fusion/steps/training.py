@@ -101,23 +101,37 @@ def train(
         asked = [wanted.record()] if job.truths else []
         key = digest(job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed, *asked)
         step = Step(folder.path, "model", key, TRAINED)
-        model, metrics, ablation = (folder / name for name in (*TRAINED, layout.ABLATION))
+        model, metrics = (folder / name for name in TRAINED)
         with together():
             if not step.is_current():
                 folder.require_writable(*TRAINED)
                 with atomic_path(model) as written:
                     scores = _train(job, held_out, cv, seed, written, key, modalities is not None)
-                outputs = (
-                    folder.free_name(name) if name == layout.LABEL_NEXT else name for name in layout.MODEL_OUTPUTS
-                )
-                folder.set_aside("model" if model.exists() else "audit", *outputs)
-                if state(ablation) is State.INTACT and not job.made(read_json(ablation)["inputs"]):
-                    folder.set_aside("ablation", *layout.ABLATION_OUTPUTS)
+                make_way(job)
                 write_json(scores, metrics)
                 step.finish()
             if held_out.split is not None:
                 held_out.split.store(folder, job.sample)
         return Metrics.read(metrics)
+
+
+def make_way(job: Job) -> None:
+    """Set aside the work folder's model and all that was concluded from it, and an ablation of other inputs."""
+    folder, ablation = job.folder, job.folder / layout.ABLATION
+    outputs = (folder.free_name(name) if name == layout.LABEL_NEXT else name for name in layout.MODEL_OUTPUTS)
+    folder.set_aside("model" if (folder / layout.MODEL).exists() else "audit", *outputs)
+    if state(ablation) is State.INTACT and not job.made(read_json(ablation)["inputs"]):
+        folder.set_aside("ablation", *layout.ABLATION_OUTPUTS)
+
+
+def about_inputs(job: Job) -> dict[str, Any]:
+    """Return the entries of ``model.json`` that say what a model reads, and with which libraries it was made."""
+    return {
+        "columns": {name: job.columns[name] for name in job.tables},
+        "inputs": {name: without_ids(about) for name, about in job.about.items()},
+        "input_digests": job.digests,
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+    }
 
 
 def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, seed: int) -> Fit:
@@ -148,7 +162,7 @@ def _train(
         "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known, job.given)),
         "simulated": source.simulated,
         **target.record(),
-        **({"wanted": job.truths.wanted.record(), "learned_from": job.truths.how} if job.truths else {}),
+        **job.learned,
         "modalities": list(rows.stored),
         "folds": cv,
         "seed": seed,
@@ -162,12 +176,9 @@ def _train(
         **marks,
         "widths": final.net.widths,
         "modalities_asked": list(rows.stored) if chosen else None,
-        "columns": {name: job.columns[name] for name in job.tables},
-        "inputs": {name: without_ids(about) for name, about in job.about.items()},
-        "input_digests": job.digests,
         "split": held_out.split.about if held_out.split else {"protocol": "cross-validation"},
         "epochs": final.epochs,
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+        **about_inputs(job),
     }
     uses = {role: pd.Series(getattr(final, role), used).reindex(ids, fill_value=False) for role in ROLES}
     SavedModel(folder, record).write(provenance, held_out.galaxies.assign(**uses), [fit.classifier for fit in fits])

@@ -27,6 +27,14 @@ from fusion.model.modalities.registry import About, Modality, Options, Plane, Pl
 CONVENTIONS = ("magnitude_type", "extinction", "k_correction", "cosmology")
 
 
+def _unlike(conventions: About, trained: About, whose: str) -> str:
+    """Name a convention that is not the one that a model was trained on, if there is one."""
+    for name in CONVENTIONS:
+        if conventions[name] != (theirs := trained["conventions"][name]):
+            return f"{whose} {name.replace('_', ' ')} is {conventions[name]!r}, but the model was trained on {theirs!r}"
+    return ""
+
+
 @register
 class Colours(Modality):
     name, place = "colours", 20
@@ -62,6 +70,12 @@ class Colours(Modality):
             lambda: add_colours(source, folder.path, photometry=photometry, sdss=options.sdss, **kept),
         )
 
+    def renew(self, step: RunStep, folder: Workdir, source: Source, options: Options, trained: About) -> str:
+        self.update(step, folder, source, options)
+        if not (folder / self.store).exists():
+            return "no photometry was given (--photometry TABLE)"
+        return _unlike(read_parquet_metadata(folder / self.store)["conventions"], trained, "the photometry's")
+
     def is_stale(self, about: About, source: Source) -> bool:
         return bool(about["catalogue_digest"] != catalogue_digest(source))
 
@@ -74,13 +88,11 @@ class Colours(Modality):
             trained["conventions"] if trained else {},
         )
         colours = match_colours(source, table, radius_arcsec=theirs.get("match_radius_arcsec") or MATCH_RADIUS_ARCSEC)
-        for name in CONVENTIONS:
-            if trained and colours.conventions[name] != theirs[name]:
-                raise FusionError(
-                    f"{table.attrs.get('path', 'the photometry')}: its {name.replace('_', ' ')} "
-                    f"is {colours.conventions[name]!r}, but the model was trained on {theirs[name]!r}. "
-                    "Give photometry of that kind, or leave --photometry out."
-                )
+        if trained and (reason := _unlike(colours.conventions, trained, "its")):
+            raise FusionError(
+                f"{table.attrs.get('path', 'the photometry')}: {reason}. "
+                "Give photometry of that kind, or leave --photometry out."
+            )
         return colours.table.set_index("id")[list(COLOURS)]
 
     def method(self, about: About, values: pd.DataFrame) -> str:

@@ -28,6 +28,10 @@ MEASURED_ON = {
 }
 
 
+def _as_trained(trained: About | None) -> MorphometrySettings:
+    return replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
+
+
 @register
 class Morphometry(Modality):
     name, place = "morphometry", 10
@@ -42,9 +46,22 @@ class Morphometry(Modality):
     def update(self, step: RunStep, folder: Workdir, source: Source, options: Options) -> None:
         stored = folder / self.store
         settings = MorphometrySettings(**(read_parquet_metadata(stored)["settings_asked"] if stored.exists() else {}))
+        self._measure(step, folder, source, settings)
+
+    def renew(self, step: RunStep, folder: Workdir, source: Source, options: Options, trained: About) -> str:
+        try:
+            self._measure(step, folder, source, _as_trained(trained), trained["digest"])
+        except FusionError as error:
+            return f"it cannot be measured as the model's was ({str(error).removesuffix('.')})"
+        kind, theirs = read_parquet_metadata(folder / self.store)["pixel_kind"], trained["pixel_kind"]
+        return "" if kind == theirs else f"these pixels are {kind}, and the model's were {theirs}"
+
+    def _measure(
+        self, step: RunStep, folder: Workdir, source: Source, settings: MorphometrySettings, *more: object
+    ) -> None:
         step(
             self.name,
-            (source.image_digest, source.table_digest("ra", "dec", "pxscale"), source.companion_digest()),
+            (source.image_digest, source.table_digest("ra", "dec", "pxscale"), source.companion_digest(), *more),
             [self.store],
             lambda: measure_morphometry(source, folder.path, settings=settings),
         )
@@ -55,13 +72,12 @@ class Morphometry(Modality):
     def for_new(self, source: Source, options: Options, trained: About | None, cache: Path | None) -> pd.DataFrame:
         if not (trained or source.cutouts):
             return pd.DataFrame(np.nan, source.table.index, list(STATISTICS)).assign(pixel_kind="")
-        settings = replace(MorphometrySettings(**(trained["settings"] if trained else {})), extended=False, resamples=0)
-        measured = measure_galaxies(source.galaxies(), settings, cache)
+        measured = measure_galaxies(source.galaxies(), _as_trained(trained), cache)
         if trained and measured.pixel_kind not in ("", trained["pixel_kind"]):
             raise FusionError(
                 f"{source.path}: its pixels are {measured.pixel_kind}, but the model's morphometry was measured on "
-                f"{trained['pixel_kind']} pixels, and the two cannot be compared. Give images of that kind, or train "
-                "with --modalities image,colours."
+                f"{trained['pixel_kind']} pixels, and the two cannot be compared. Give images of that kind, train "
+                "with --modalities image,colours, or move the model to these images with `fusion adapt`."
             )
         table = measured.table.set_index("id")
         sizes = [name for each in EXPORTED if (name := f"{each}_arcsec") in table]

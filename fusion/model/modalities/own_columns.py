@@ -54,6 +54,20 @@ class OwnColumns(Modality):
         found = self.read(folder, source, options.inputs)
         return found and found[1]["digest"]
 
+    def renew(self, step: RunStep, folder: Workdir, source: Source, options: Options, trained: About) -> str:
+        theirs = trained["columns"]
+        if lacking := [name for name in theirs if columns.find_column(source.catalogue, [name]) is None]:
+            return f"the source has no column {examples(lacking)}"
+        if empty := [
+            name for name, values in self.for_new(source, options, trained, None).items() if values.nunique() < 2
+        ]:
+            return f"the column {examples(empty)} is empty or constant"
+        found = self.read(folder, source, list(theirs))
+        for name, about in (found[1]["columns"] if found else {}).items():
+            if any(about[key] != theirs[name][key] for key in ("unit", "divided_by")):
+                return f"the column {name!r} is not in the model's unit, {_title(name, theirs[name])}"
+        return ""
+
     def is_stale(self, about: About, source: Source) -> bool:
         return False
 

@@ -129,6 +129,11 @@ class Modality(ABC):
     def for_new(self, source: Source, options: Options, trained: About | None, cache: Path | None) -> pd.DataFrame:
         """Return by id the columns that `predict` reads and exports, made as the model's were if it was ``trained``."""
 
+    def renew(self, step: RunStep, folder: Workdir, source: Source, options: Options, trained: About) -> str:
+        """Make the store for `adapt` as a model's was ``trained``, or say why the two cannot be compared."""
+        self.update(step, folder, source, options)
+        return ""
+
     def read(self, folder: Workdir, source: Source, names: Sequence[str]) -> tuple[pd.DataFrame, About] | None:
         """Return by id a table with the named columns, if there is one, and its description with a ``digest``."""
         if not (path := folder / self.store).exists():
