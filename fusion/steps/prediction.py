@@ -35,7 +35,7 @@ from fusion.model.target import Frequencies
 SAMPLED_AT_ONCE = 500_000
 BATCH_WARNING = (
     "This batch is unlike the training set: {}. The sets' coverage and the calibration of the probabilities do not "
-    "hold for it. Label some of these galaxies and train on them."
+    "hold for it. Label some of these galaxies and give them to `fusion adapt`."
 )
 
 
