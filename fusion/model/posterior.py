@@ -53,7 +53,7 @@ class Belief:
         scatter: FloatArray,
     ) -> Belief:
         """Shorten a posterior of so many galaxies that has these ``precisions``, largest first, along its ``axes``."""
-        rest = 1 / precisions[min(RANK, len(precisions) - 1) :].mean()
+        rest = 1 / float(precisions[min(RANK, len(precisions) - 1) :].mean())
         return cls(centre, axes[:, :RANK], 1 / precisions[:RANK] - rest, rest, 1 / count, usual, scatter)
 
 
