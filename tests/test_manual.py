@@ -100,7 +100,7 @@ def write_other_inputs(folder, table):
 
 
 def tiny_hub(patch, weights):
-    def fetch(repo, *files):
+    def fetch(repo, *files, **_):
         assert repo.startswith("facebook/dinov2-"), f"this example would download {repo}"
         return weights
 
