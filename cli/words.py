@@ -123,6 +123,8 @@ def say_metrics(metrics: Mapping[str, Any], workdir: Path) -> None:
         f"On {metrics['galaxies']:,} galaxies {where}:"
     )
     (_say_errors if "quantities" in metrics else _say_accuracy)(metrics)
+    if picked := metrics.get("picked"):
+        echo(f"  {picked:,} more were chosen by you or the model. They train it, but neither score nor calibrate it.")
     if metrics["galaxies"] < FEW_TESTED and not (metrics["folds"] or metrics["simulated"]):
         echo("  That is few. With a frozen backbone, --cv 5 scores every galaxy and narrows these 95% intervals.")
     if metrics["left_out"]:

@@ -39,6 +39,9 @@ class Source:
     ``table`` has a row a galaxy, indexed by id: ``label`` ("" if unlabelled), ``ra``, ``dec``, ``redshift``
     and ``pxscale`` (NaN if unknown). ``classes`` lists the labels in the order that models use, and
     ``column_names`` the columns that the user named. ``catalogue`` has every column as it was read, by id.
+
+    After `with_labels`, ``given`` has the labels from the work folder, and ``picked`` the ids of those that were chosen
+    for their looks, which may train a model but neither score nor calibrate it.
     """
 
     path: Path
@@ -48,6 +51,8 @@ class Source:
     simulated: bool = False
     column_names: Mapping[str, str] = field(default_factory=dict)
     catalogue: pd.DataFrame = field(default_factory=pd.DataFrame)
+    given: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    picked: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
         return str(self.path)
@@ -93,7 +98,8 @@ class Source:
 
     def table_digest(self, *names: str) -> str:
         """Return a hash of the ids and the named columns, whatever the order of the rows."""
-        return digest(self.table[list(names)].sort_index().reset_index().to_numpy().tolist())
+        picked = sorted(self.picked) if "label" in names else []
+        return digest(self.table[list(names)].sort_index().reset_index().to_numpy().tolist(), *picked)
 
 
 def _key_or_nothing(galaxy: Galaxy, key: str = "image_key") -> str:

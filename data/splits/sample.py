@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fusion.data.arrays import BoolArray
 from fusion.data.compute.progress import note
 from fusion.data.copies.matching import duplicate_groups, find_duplicates, load_roster
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, examples
 from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job, require_free
 from fusion.data.sources.joining import open_described
+from fusion.data.sources.labelled import with_labels
 from fusion.data.sources.source import Source
 from fusion.data.splits.assignment import (
     SMALLEST_CLASS,
@@ -31,6 +33,8 @@ from fusion.data.storage.workdir import Workdir
 from fusion.data.tables.labels import PARTS
 
 KEY_LETTERS = 16
+# So many random galaxies leave two each for validation and test.
+FEWEST_RANDOM = 12
 
 
 @dataclass(frozen=True)
@@ -59,15 +63,40 @@ class Sample:
         roster = load_roster(source, None, read=False)
         return cls(source, roster, find_duplicates(roster.iloc[:0]), pd.Series(np.arange(len(roster)), roster.index))
 
+    def picked(self, ids: pd.Index) -> BoolArray:
+        """Mark the galaxies that were chosen for their looks, and their duplicates. They only ever train."""
+        return self.groups[ids].isin(self.groups[list(self.source.picked)]).to_numpy()
+
+    def require_learnable(self, ids: pd.Index, least: int = SMALLEST_CLASS) -> None:
+        """Refuse labelled galaxies that cannot be split. In a search for a rare class, that may be of any size."""
+        source, labels = self.source, self.roster.loc[ids, "label"]
+        classes = tuple(name for name in source.classes if name in set(labels))
+        if source.given and len(classes) == 1:
+            raise FusionError(f"every label is {classes[0]!r}. Label some other galaxies too, in `fusion explore`.")
+        codes, groups = class_codes(labels, classes), self.groups[ids].to_numpy()
+        require_class_sizes(codes, groups, classes, 0 if source.given else least, source.path)
+        if source.given and (drawn := len(set(groups[~self.picked(ids)]))) < (needed := max(FEWEST_RANDOM, least)):
+            raise FusionError(
+                f"only {drawn} of the {len(ids):,} labelled galaxies were drawn at random, and it takes {needed} to "
+                "calibrate and score a model. Label more of those that `fusion explore` offers: one in four is random."
+            )
+
     def split(self, settings: SplitSettings, earlier: pd.Series | None = None) -> pd.Series:
         """Split the labelled galaxies, or by permutation all if none has a label. Those split ``earlier`` stay put."""
         table = self.source.table
         rows = table[table["label"] != ""] if self.source.classes else table
         groups = self.groups[rows.index].to_numpy() if settings.grouping else np.arange(len(rows))
         codes = class_codes(rows["label"], self.source.classes)
-        if settings.protocol == "stratified":
+        if settings.protocol == "stratified" and not self.source.given:
             require_class_sizes(codes, groups, self.source.classes, SMALLEST_CLASS, self.source.path)
-        if earlier is None:
+        if self.source.given:
+            self.require_learnable(rows.index)
+            drawn, parts = ~self.picked(rows.index), np.zeros(len(rows), int)
+            known = (
+                np.full(len(rows), -1) if earlier is None else pd.Index(PARTS).get_indexer(earlier.reindex(rows.index))
+            )
+            parts[drawn] = extend_parts(known[drawn], codes[drawn], groups[drawn], settings.seed)
+        elif earlier is None:
             parts = assign_parts(codes, groups, settings)
         else:
             parts = extend_parts(pd.Index(PARTS).get_indexer(earlier.reindex(rows.index)), codes, groups, settings.seed)
@@ -196,6 +225,11 @@ def choose_split(workdir: Workdir, sample: Sample, file: str | Path | None, prot
     parts = read_split(file, sample.roster.index)
     if parts.index.has_duplicates:
         raise FusionError(f"{file}: {examples(parts.index[parts.index.duplicated()])} stand in more than one part.")
+    if len(held := parts.index[sample.picked(parts.index) & (parts != "train")]):
+        raise FusionError(
+            f"{file}: {examples(held)} were not drawn at random in `fusion explore`, so they cannot score or select a "
+            "model. Put them in the training set."
+        )
     return ChosenSplit(parts, None)
 
 
@@ -242,6 +276,7 @@ def make_split(
         write_split(parts, out)
         return parts
     with open_job(source, workdir, columns, catalogue=catalogue) as (folder, opened):
+        opened = with_labels(folder.path, opened)
         sample = Sample.of(opened, folder.cache) if grouping else Sample.ungrouped(opened)
         chosen = ChosenSplit(sample.split(settings), settings)
         chosen.store(folder, sample)

@@ -13,6 +13,7 @@ from torch import nn
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, require_choice, require_range
 from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job
+from fusion.data.sources.labelled import with_labels
 from fusion.data.splits.assignment import calibration_share, class_codes, require_parts
 from fusion.data.splits.sample import Sample, choose_split
 from fusion.data.splits.scores import classification_scores
@@ -167,7 +168,7 @@ def finetune(
     with open_job(source, workdir, columns, catalogue=catalogue) as (folder, opened):
         opened.galaxies()
         start, encoding = _starting_point(settings, backbone)
-        sample = Sample.of(opened, folder.cache)
+        sample = Sample.of(with_labels(folder.path, opened), folder.cache)
         chosen = choose_split(folder, sample, split, None)
         roles = _roles(sample, chosen.parts, split or opened.path)
         key = digest(asdict(settings), start and start.identity, sample.digest(), roles.to_dict())

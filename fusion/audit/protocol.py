@@ -11,7 +11,7 @@ import pandas as pd
 from fusion.audit.findings import verdict
 from fusion.audit.overlap import crossing_duplicates, seen_in_test, write_leak_free
 from fusion.data.errors import LeakageError, examples, require_range
-from fusion.data.splits.assignment import SMALLEST_CLASS, assign_folds, class_codes, require_class_sizes, require_parts
+from fusion.data.splits.assignment import SMALLEST_CLASS, assign_folds, class_codes, require_parts
 from fusion.data.splits.sample import ChosenSplit, choose_split
 from fusion.model.job import Job
 from fusion.model.target import Target
@@ -21,8 +21,8 @@ from fusion.model.target import Target
 class Protocol:
     """``galaxies`` has by id each one's ``part`` and the ``fold`` that holds it out, or −1.
 
-    Under cross-validation every part is "test" and ``split`` is None. ``leakage`` is the audit's verdict, and
-    ``doubt`` any reason why a leak could go unseen.
+    Under cross-validation ``split`` is None, and every part is "test" but for galaxies that were picked for their
+    looks. ``leakage`` is the audit's verdict, and ``doubt`` any reason why a leak could go unseen.
     """
 
     galaxies: pd.DataFrame
@@ -56,8 +56,10 @@ def plan(
         assert cv is not None
         require_range("the number of folds", cv, 2, 20)
         codes = class_codes(labels, classes)
-        require_class_sizes(codes, groups, classes, max(SMALLEST_CLASS, cv), source.path)
-        galaxies = pd.DataFrame({"part": "test", "fold": assign_folds(codes, groups, cv, seed)}, ids)
+        sample.require_learnable(ids, max(SMALLEST_CLASS, cv))
+        drawn, folds = ~sample.picked(ids), np.full(len(ids), -1)
+        folds[drawn] = assign_folds(codes[drawn], groups[drawn], cv, seed)
+        galaxies = pd.DataFrame({"part": np.where(drawn, "test", "train"), "fold": folds}, ids)
         leaks = []
     exposed = seen_in_test(job.seen, galaxies["part"])
     if (leaks or exposed) and not allow_leakage:

@@ -52,20 +52,29 @@ class Calibration:
     stray: float = 0.0
 
     @classmethod
-    def fit(cls, logits: FloatArray, codes: IntArray, frequencies: FloatArray, freedom: float = 1.0) -> Calibration:
+    def fit(
+        cls,
+        logits: FloatArray,
+        codes: IntArray,
+        frequencies: FloatArray,
+        freedom: float = 1.0,
+        lean: FloatArray | float = 0.0,
+    ) -> Calibration:
         """Minimise the log loss of held-out logits, shaped (passes, galaxies, classes), for equally common classes.
 
-        ``freedom`` multiplies the widths of the priors on the temperature and the offsets.
+        ``freedom`` multiplies the widths of the priors on the temperature and the offsets. The classes' offsets from
+        their log ``frequencies`` are expected to be ``lean``.
         """
         # They are kept at half precision, which is far finer than the passes' scatter.
         logits = logits.clip(-HALF_MAX, HALF_MAX).astype(np.float16)
         samples, truth = torch.tensor(logits, dtype=torch.float64), torch.tensor(codes)
         log_frequencies = torch.tensor(frequencies).log()
+        expected = log_frequencies + torch.tensor(lean)
         widths = torch.tensor([freedom * TEMPERATURE_PRIOR, STRAY_PRIOR, *[freedom * OFFSET_PRIOR] * len(frequencies)])
 
         def loss_and_gradient(point: FloatArray) -> tuple[float, FloatArray]:
             at = torch.tensor(point, requires_grad=True)
-            each_pass = (samples * (-at[0]).exp() + log_frequencies + at[2:]).softmax(dim=-1)
+            each_pass = (samples * (-at[0]).exp() + expected + at[2:]).softmax(dim=-1)
             fitted, stray = each_pass[:, torch.arange(len(truth)), truth].mean(dim=0), (at[1] + STRAY_CENTRE).sigmoid()
             loss = -((1 - stray) * fitted + stray * log_frequencies[truth].exp()).log().sum()
             loss = loss + (at / widths).square().sum() / 2
@@ -73,7 +82,7 @@ class Calibration:
 
         best = minimize(loss_and_gradient, np.zeros(len(widths)), jac=True, method="L-BFGS-B").x
         temperature, stray = float(np.exp(best[0])), float(expit(best[1] + STRAY_CENTRE))
-        return cls(temperature, np.log(frequencies) + best[2:], frequencies, logits, codes, stray)
+        return cls(temperature, np.log(frequencies) + lean + best[2:], frequencies, logits, codes, stray)
 
     def probabilities(self, logits: FloatArray, frequencies: FloatArray | None = None) -> FloatArray:
         """Return each pass's probabilities, corrected to other class ``frequencies`` if they are given."""

@@ -26,6 +26,10 @@ REFIT_FREEDOM = 0.25
 # What an ablation keeps of a galaxy's probabilities: the most probable class, and the log loss of the true one.
 OUTCOME = np.dtype([("predicted", np.int32), ("nll", np.float32)])
 
+# A choice of galaxies by their looks alone leaves the odds at a given look as they were, so the logits for equal classes
+# need the training set's shares back, and not the sky's. Picks by hand do overstate a class, so they get this much.
+PICKED_LEAN = 0.75
+
 
 @dataclass(frozen=True)
 class Classes(Target[Calibration]):
@@ -67,6 +71,10 @@ class Classes(Target[Calibration]):
 
     def calibrate(self, logits: FloatArray, truth: IntArray, sample: IntArray) -> Calibration:
         return Calibration.fit(logits, truth, self._frequencies(sample))
+
+    def calibrate_among(self, logits: FloatArray, truth: IntArray, known: IntArray, sampled: BoolArray) -> Calibration:
+        usual = self._frequencies(known[sampled])
+        return Calibration.fit(logits, truth, usual, lean=PICKED_LEAN * np.log(self._frequencies(known) / usual))
 
     def recalibrate(self, logits: FloatArray, truth: IntArray) -> Calibration:
         return Calibration.fit(logits, truth, self._frequencies(truth), REFIT_FREEDOM)

@@ -157,14 +157,14 @@ def fit_net(
     stop = assign_folds(rows.strata, rows.groups, INNER_VAL_FOLDS, seed) == 0 if val is None else val
     seen = np.zeros(len(rows), bool) if seen is None else seen
     cross_fit = bool(not seen.any() and stop.sum() < LARGE_VAL)
-    reserved = stop & ~seen & (not cross_fit)
+    reserved = stop & ~seen & rows.sampled & (not cross_fit)
     if reserved.sum() > 0.6 * stop.sum():
         reserved[reserved] = calibration_share(rows.strata[reserved], rows.groups[reserved])
     trained, selected = ~stop, stop & ~reserved
     net, epochs = fit_until_best(rows[trained], rows[selected], seed, max_epochs)
     if cross_fit and val is None:
         net, trained = fit_for(rows, epochs, seed), np.ones(len(rows), bool)
-    return FittedNet(net, epochs, cross_fit, trained, selected, ~stop if cross_fit else reserved)
+    return FittedNet(net, epochs, cross_fit, trained, selected, ~stop & rows.sampled if cross_fit else reserved)
 
 
 def fit_classifier(
@@ -178,7 +178,7 @@ def fit_classifier(
     else:
         logits = sample_logits(fit.net, calibrated.stored)
     kept = drawn(len(calibrated), MOST_CALIBRATED)
-    calibration = rows.target.calibrate(logits[:, kept], calibrated.truth[kept], rows.truth)
+    calibration = rows.target.calibrate_among(logits[:, kept], calibrated.truth[kept], rows.truth, rows.sampled)
     novelty = fit_novelty(trained, rows[fit.calibrated & ~fit.trained])
     return Fit(**vars(fit), classifier=Classifier(fit.net, rows.target, calibration, novelty))
 

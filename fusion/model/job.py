@@ -1,6 +1,6 @@
 """What earlier steps left in a work folder, joined by id and checked against the source as it is now."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from fusion.data.compute.progress import note
 from fusion.data.copies.provenance import Provenance
 from fusion.data.errors import FusionError, examples, require_choice
 from fusion.data.sources.binding import bound_source
+from fusion.data.sources.labelled import with_labels
 from fusion.data.splits.sample import Sample
 from fusion.data.storage import layout
 from fusion.data.storage.workdir import Workdir
@@ -48,12 +49,19 @@ class Job:
     inherited: Provenance | None = None
 
     @classmethod
-    def load(cls, folder: Workdir, names: Iterable[str] | None = None, columns: Columns | None = None) -> Job:
+    def load(
+        cls,
+        folder: Workdir,
+        names: Iterable[str] | None = None,
+        columns: Columns | None = None,
+        labels: Mapping[str, Sequence[str]] | None = None,
+    ) -> Job:
         """Read those modalities, of all or of the named ones, that the folder has. One that is stale is refused.
 
-        ``columns`` has by modality any that are read in the place of its usual ones.
+        ``columns`` has by modality any that are read in the place of its usual ones. ``labels`` stand for those
+        that have been given in the folder.
         """
-        source, known = bound_source(folder), modalities()
+        source, known = with_labels(folder.path, bound_source(folder), labels), modalities()
         names = [IMAGE, *(name for name in known if known[name].usual)] if names is None else list(names)
         features, tables, read = None, {}, {}
         about: dict[str, About] = {}
@@ -97,7 +105,9 @@ class Job:
                 f"{model.folder} was adapted with no labels, so there is nothing to score or audit. Label some "
                 "galaxies at random, and run `fusion adapt` again."
             )
-        job = replace(cls.load(folder, model.record["modalities"], model.columns), inherited=model.inherited())
+        # Labelling may have gone on since.
+        job = cls.load(folder, model.record["modalities"], model.columns, model.record.get("given_labels", {}))
+        job = replace(job, inherited=model.inherited())
         job = job.learning(Wanted.by_model(model.folder, model.record))
         then, now = model.record["input_digests"], job.digests
         if changed := [name for name in then if now.get(name) != then[name]]:
@@ -202,7 +212,8 @@ class Job:
         looked = drawn(len(ids), len(ids) if most_looks is None else most_looks)
         seen[looked] = looks(roster.loc[ids[looked]])
         truth = target.truth((self.truths or self.sample.source).table.loc[ids])
-        return Rows(self.stored(ids), target, truth, pd.factorize(self.sample.groups[ids])[0], seen)
+        groups, picked = pd.factorize(self.sample.groups[ids])[0], self.sample.picked(ids)
+        return Rows(self.stored(ids), target, truth, groups, seen, picked=picked)
 
     @cached_property
     def digests(self) -> dict[str, str]:

@@ -59,6 +59,7 @@ class Rows:
 
     A selection copies no values. ``looks`` serves only to recognise inputs unlike these, and is None where there are no
     cutouts. The ``branches`` travel with the rows, as another process may not know every modality.
+    ``picked`` marks any that were chosen for their looks, and so cannot calibrate.
     """
 
     stored: Stored
@@ -67,6 +68,7 @@ class Rows:
     groups: IntArray
     looks: FloatArray | None = None
     branches: Mapping[str, BranchSettings] = field(default_factory=branches)
+    picked: BoolArray | None = None
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -74,7 +76,15 @@ class Rows:
     def __getitem__(self, rows: Selection) -> Rows:
         stored = {name: Picked.of(values)[rows] for name, values in self.stored.items()}
         looks = None if self.looks is None else self.looks[rows]
-        return replace(self, stored=stored, truth=self.truth[rows], groups=self.groups[rows], looks=looks)
+        picked = None if self.picked is None else self.picked[rows]
+        return replace(
+            self, stored=stored, truth=self.truth[rows], groups=self.groups[rows], looks=looks, picked=picked
+        )
+
+    @property
+    def sampled(self) -> BoolArray:
+        """Which galaxies are a fair sample of those that the model will meet."""
+        return np.ones(len(self), bool) if self.picked is None else ~self.picked
 
     @property
     def strata(self) -> IntArray:

@@ -78,6 +78,12 @@ class Target[Calibrated](ABC):
     def calibrate(self, logits: FloatArray, truth: np.ndarray, sample: np.ndarray) -> Calibrated:
         """Calibrate on held-out galaxies, for galaxies like those whose truth is ``sample``."""
 
+    def calibrate_among(
+        self, logits: FloatArray, truth: np.ndarray, known: np.ndarray, sampled: BoolArray
+    ) -> Calibrated:
+        """Calibrate a net that learned from ``known`` truths, of which only the ``sampled`` are a fair sample."""
+        return self.calibrate(logits, truth, known[sampled])
+
     def recalibrate(self, logits: FloatArray, truth: np.ndarray) -> Calibrated:
         """Calibrate a model that was fitted by its `likelihood`, on its own galaxies as each was left out."""
         return self.calibrate(logits, truth, truth)

@@ -113,7 +113,9 @@ class Truths:
             )
         names = [f"{code + 1}: {some.min():.3g} to {some.max():.3g}" for code, some in first.groupby(bins)]
         labels = pd.Series(np.array(names)[bins], first.index).reindex(source.table.index, fill_value="")
-        return replace(source, table=source.table.assign(label=labels), classes=tuple(names))
+        return replace(
+            source, table=source.table.assign(label=labels), classes=tuple(names), given={}, picked=frozenset()
+        )
 
     def require_apart(self, source: Source, inputs: Iterable[str]) -> None:
         """Refuse inputs that are the very columns to be predicted."""

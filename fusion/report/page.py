@@ -179,6 +179,13 @@ def warnings_for(marks: Mapping[str, Any]) -> list[Item]:
             f"Barely calibrated: only {count} val galaxies were free to calibrate on, so do not rely on confidences."
         )
         items.append(banner("unverifiable", words))
+    for name, count in marks.get("scarce", {}).items():
+        words = (
+            f"Rare class: {f'only {count}' if count else 'none'} of the random galaxies {'are' if count > 1 else 'is'} "
+            f"{name!r}, so the scores say {'little' if count else 'nothing'} about how well that class is found. Its "
+            "probabilities rank candidates, but are not known to be calibrated."
+        )
+        items.append(banner("unverifiable", words))
     return items + [shortcut_banner(found["detail"]) for found in marks.get("shortcuts", ())]
 
 

@@ -53,6 +53,10 @@ def _scores(
         f"from {', '.join(metrics['modalities'])}. Ranges are 95% intervals. Chance is the score of a model that knows "
         "only how common each class is."
     )
+    if picked := metrics.get("picked"):
+        yield page.text(
+            f"{picked:,} more were not drawn at random. They train the model, but neither score nor calibrate it."
+        )
     headlines = (
         ("Balanced accuracy", metrics, "balanced_accuracy"),
         ("Accuracy", metrics, "accuracy"),

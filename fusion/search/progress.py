@@ -55,7 +55,8 @@ def _class_progress(members: BoolArray, random: BoolArray, galaxies: int) -> Cla
         return ClassProgress(labelled, 0, None, None)
     shape, possible = (drawn + 0.5, random.sum() - drawn + 0.5), (labelled, labelled + galaxies - len(members))
     above = betaincc(*shape, np.divide(possible, galaxies))
-    shares = betainccinv(*shape, np.interp([0.5, 0.025, 0.975], [0, 1], above))
+    # The lower end is not raised by the cut, since a good search does leave the total next to what it has found.
+    shares = betainccinv(*shape, [*np.interp([0.5, 0.975], [0, 1], above), 0.975])[[0, 2, 1]]
     total = Estimate(*np.clip(galaxies * shares, *possible).tolist())
     return ClassProgress(
         labelled, drawn, total, Estimate(*(labelled / n for n in (total.value, total.high, total.low)))

@@ -13,8 +13,8 @@ from fusion.data.compute.cluster import Scheduler
 from fusion.data.compute.progress import note
 from fusion.data.photometry import check_photometry
 from fusion.data.sources.binding import AnySource, Catalogue, Columns, open_job, refuse_another
+from fusion.data.sources.labelled import with_labels
 from fusion.data.sources.source import Source
-from fusion.data.splits.assignment import SMALLEST_CLASS, class_codes, require_class_sizes
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.currency import Step, signature
@@ -83,13 +83,15 @@ class Steps:
 
 def _learnable(source: Source, wanted: Wanted, inputs: Sequence[str]) -> list[object]:
     """Say what there is to learn from, or refuse it. Return what tells any votes or values from others."""
+    from fusion.data.splits.sample import Sample
+
     if truths := wanted.read(source):
         truths.labelled(source)
         truths.require_apart(source, inputs)
         note(f"{len(source.table):,} galaxies, {len(truths.table):,} of them with {truths.how}.")
         return [truths.digest, wanted.record()]
     labels, classes = source.table.loc[source.table["label"] != "", "label"], source.classes
-    require_class_sizes(class_codes(labels, classes), labels.index.to_numpy(), classes, SMALLEST_CLASS, source.path)
+    Sample.ungrouped(source).require_learnable(labels.index)
     sizes = labels.value_counts()
     listed = ", ".join(f"{name} {sizes[name]:,}" for name in classes)
     note(f"{len(source.table):,} galaxies, {len(labels):,} of them labelled: {listed}.")
@@ -161,7 +163,8 @@ def run(
         options = Options(photometry, photometry_columns, sdss, training.inputs)
         # Labels, photometry and inputs are checked first, so that a mistake in them does not cost an extraction.
         predicting: dict[str, Any] = {"votes": votes, "schema": schema, "classifiers": classifiers, "target": target}
-        learned = _learnable(opened, remembered.wanted(folder, **predicting), training.inputs)
+        labelled = with_labels(folder.path, opened)
+        learned = _learnable(labelled, remembered.wanted(folder, **predicting), training.inputs)
         # A source without images is refused here, before any work.
         opened.galaxies()
         unstored = [modality.update(step, folder, opened, options) for modality in quick]
@@ -178,10 +181,11 @@ def run(
             )
         unstored += [modality.update(step, folder, opened, options) for modality in slow]
         stores = signature(folder.path, [layout.FEATURES, *(each.store for each in tables if each.store)])
-        joined = opened.image_digest, opened.table_digest(*opened.table.columns), stores, unstored, *learned
+        joined = opened.image_digest, labelled.table_digest(*opened.table.columns), stores, unstored, *learned
         outputs = [layout.SPLIT, *TRAINED]
         settings = asdict(training)
-        step("train", (joined, settings), outputs, lambda: fusion.train(workdir, **settings, **predicting))
+        asked = settings | {"cv": training.cv or cv}
+        step("train", (joined, settings), outputs, lambda: fusion.train(workdir, **asked, **predicting))
         trained = joined, signature(folder.path, outputs)
         step("audit-leakage", trained, AUDITED, lambda: fusion.audit_leakage(workdir))
         outputs = [*CONCLUDED, folder.free_name(layout.LABEL_NEXT)]

@@ -175,6 +175,7 @@ def predict(
         **classifier.target.marks(classifier.calibration, wanted),
         "modalities": saved.record["modalities"],
         **marks,
+        **({"scarce": scarce} if (scarce := saved.record.get("scarce")) else {}),
         "simulated": opened.simulated or saved.record["simulated"],
         "coverage": coverage if saved.calibrated else None,
     }

@@ -13,6 +13,7 @@ from fusion.audit.protocol import Protocol, plan
 from fusion.audit.shortcuts import found_shortcuts, try_shortcuts
 from fusion.data.arrays import BoolArray
 from fusion.data.copies.provenance import ROLES
+from fusion.data.splits.assignment import SMALLEST_CLASS
 from fusion.data.storage import layout
 from fusion.data.storage.atomic import atomic_path, together
 from fusion.data.storage.currency import Step
@@ -33,6 +34,7 @@ from fusion.steps.results import Metrics
 TRAINED = (layout.MODEL, layout.METRICS)
 # The looks of so many galaxies fix the limits of what is usual.
 MOST_LOOKS = 3000
+SEARCH_FOLDS = 5
 LIBRARIES = ("galaxy-fusion", "torch", "timm", "numpy", "scipy", "scikit-learn", "numba", "astropy", "pillow")
 
 
@@ -64,7 +66,8 @@ def train(
     split
         A file that puts each galaxy in the training, validation or test set.
     cv
-        Score every galaxy out of this many folds, and train the saved model on all of them.
+        Score every galaxy out of this many folds, and train the saved model on all of them. With labels from
+        `explore` and no split yet, None is 5, and only galaxies that were drawn at random are scored.
     modalities
         What the net reads. None is the image and every table that is there, but no colours beside greyscale features.
     inputs
@@ -91,12 +94,14 @@ def train(
     LeakageError
         If a held-out galaxy shaped the backbone, or the split separates two rows of one galaxy.
     """
-    cv = cv or None
     with open_workdir(workdir, create=False) as folder:
         wanted = remembered.wanted(folder, votes=votes, schema=schema, classifiers=classifiers, target=target)
         job = Job.for_training(folder, modalities, inputs).learning(wanted)
         if modalities is None and (job.about[IMAGE]["recipe"] or {}).get("greyscale"):
             job = job.colour_blind()
+        # A test set would hold a handful of the galaxies that were drawn at random.
+        unsplit = cv is None and not (split or protocol or (folder / layout.SPLIT).exists())
+        cv = SEARCH_FOLDS if unsplit and job.sample.source.given and job.seen.empty else cv or None
         held_out = plan(job, split, protocol, cv, seed, allow_leakage, "train")
         asked = [wanted.record()] if job.truths else []
         key = digest(job.digests, held_out.galaxies.reset_index().to_numpy().tolist(), seed, *asked)
@@ -129,6 +134,7 @@ def about_inputs(job: Job) -> dict[str, Any]:
     return {
         "columns": {name: job.columns[name] for name in job.tables},
         "inputs": {name: without_ids(about) for name, about in job.about.items()},
+        **({"given_labels": given} if (given := job.sample.source.given) else {}),
         "input_digests": job.digests,
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
     }
@@ -136,6 +142,15 @@ def about_inputs(job: Job) -> dict[str, Any]:
 
 def _fit_without(rows: Rows, out: BoolArray, val: BoolArray | None, seen: BoolArray, seed: int) -> Fit:
     return fit_classifier(rows[~out], seed, None if val is None else val[~out], seen[~out])
+
+
+def _sampling(job: Job, ids: pd.Index) -> dict[str, Any]:
+    """Count the galaxies that only train, and name the classes with too few others to be scored or calibrated."""
+    if not job.sample.source.given:
+        return {}
+    labels, picked = job.sample.roster.loc[ids, "label"], job.sample.picked(ids)
+    counts = labels[~picked].value_counts().reindex(labels.unique(), fill_value=0)
+    return {"picked": int(picked.sum()), "scarce": counts[counts < SMALLEST_CLASS].to_dict()}
 
 
 def _train(
@@ -162,6 +177,7 @@ def _train(
         "shortcuts": found_shortcuts(try_shortcuts(job.sample, job.known, job.given)),
         "simulated": source.simulated,
         **target.record(),
+        **_sampling(job, ids),
         **job.learned,
         "modalities": list(rows.stored),
         "folds": cv,
