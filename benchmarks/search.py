@@ -138,7 +138,7 @@ def learning(workdir, draws=30):
         row, tested = {"draws": "mean"}, space.place(features.embeddings[test])
         for way, each in (ways | {"200 of the loop": given}).items():
             codes, random = classes.get_indexer(each["label"]), (each["chosen"] == "random").to_numpy()
-            logits = Learner(space.vectors[space.rows(each.index)], codes, len(classes), random).logits(tested)
+            logits = Learner(space, space.rows(each.index), codes, len(classes), random).logits(tested)
             row[way] = np.mean(classes[logits.argmax(axis=0)] == labels.iloc[test])
         accuracy, estimate = row["200 of the loop"], progress.accuracy
         row |= {"gain": accuracy - row["300 random"], "estimate": estimate.value}

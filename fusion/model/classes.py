@@ -26,7 +26,7 @@ REFIT_FREEDOM = 0.25
 # What an ablation keeps of a galaxy's probabilities: the most probable class, and the log loss of the true one.
 OUTCOME = np.dtype([("predicted", np.int32), ("nll", np.float32)])
 
-# A choice of galaxies by their looks alone leaves the odds at a given look as they were, so the logits for equal classes
+# Choosing galaxies by their looks alone leaves the odds at a given look as they were, so the logits for equal classes
 # need the training set's shares back, and not the sky's. Picks by hand do overstate a class, so they get this much.
 PICKED_LEAN = 0.75
 

@@ -77,7 +77,7 @@ def advise(
     labels, rows, skipped = labels[usable], rows[usable], space.ids.get_indexer(list(skip))
     codes, classes = pd.factorize(labels["label"], sort=True)
     random, skipped = (labels["chosen"] == RANDOM).to_numpy(), skipped[skipped >= 0]
-    learner = Learner(space.vectors[rows], codes, len(classes), random)
+    learner = Learner(space, rows, codes, len(classes), random)
     scores, picked = leads(learner.logits(space.vectors)), np.empty(0, int)
     if len(classes):
         worth = _worth(space, learner, scores, classes.get_loc(seek) if seek in classes else None)
