@@ -122,7 +122,8 @@ def inputs_for(
             dropped[name] = reason
         else:
             columns[name] = saved.columns[name]
-    job = Job.load(folder, [IMAGE, *columns], columns)
+    # Every label calibrates here, so those that were picked in `explore` must stay out.
+    job = Job.load(folder, [IMAGE, *columns], columns, labels={})
     for name, wanted in columns.items():
         if name not in job.tables or job.tables[name][list(wanted)].isna().all(axis=None):
             dropped[name] = "the source has none"
