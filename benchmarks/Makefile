@@ -5,10 +5,10 @@ FUSION := .venv/bin/fusion
 GALAXY10 := $(DATA)/galaxy10-1000/catalogue.csv
 PHOTOMETRY := --photometry $(DATA)/galaxy10-1000/sdss.csv
 FROZEN := $(OUT)/galaxy10/default
-votes = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
+voted = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := galaxy-zoo extraction accuracy framing labels ablation junk dropout training finetuning cnns \
-	morphometry copies audit epochs tree grid commands further scale mosaics sdss-field containers
+	morphometry copies audit epochs tree votes grid commands further scale mosaics sdss-field containers
 NAMES += search search-speed
 NAMES += fractions
 NAMES += explore
@@ -120,9 +120,11 @@ copies = $(PYTHON) benchmarks/copies.py $(DATA) --among $(OUT)/simulated/survey-
 audit = $(PYTHON) benchmarks/audit.py $(GALAXY10) $(DATA)/gz2-folders-1250 $(DATA)/gz-rings-470/catalogue.csv
 
 epochs = $(PYTHON) benchmarks/study.py $(DATA)/gz2-fractions-5000/images $(DATA)/gz2-fractions-5000/labels.csv
-grid = $(FUSION) study $(call votes,gz2-fractions-5000) --image-size 64 --jobs 2 -w $(OUT)/grid
-tree = $(FUSION) study $(call votes,gz2-tree-1000) --image-size 64 --jobs 2 -w $(OUT)/tree \
+grid = $(FUSION) study $(call voted,gz2-fractions-5000) --image-size 64 --jobs 2 -w $(OUT)/grid
+tree = $(FUSION) study $(call voted,gz2-tree-1000) --image-size 64 --jobs 2 -w $(OUT)/tree \
 	--augmentations rotation+flip,none --fractions 0.25,0.5,1
+
+votes = $(PYTHON) benchmarks/votes.py $(addprefix $(DATA)/gz2-fractions-5000/,images labels.csv) $(OUT)/votes
 
 commands = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated
 further = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated --further

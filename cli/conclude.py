@@ -36,7 +36,7 @@ def train(
     cv: common.FoldsOption = None,
     modalities: Annotated[
         str | None,
-        typer.Option(metavar="LIST", help="Any of image,morphometry,colours,inputs. Default: all there are."),
+        typer.Option(metavar="LIST", help="Any of image,morphometry,colours,inputs,light. Default: all that suit."),
     ] = None,
     inputs: InputsOption = None,
     votes: VotesOption = None,

@@ -100,12 +100,15 @@ def rmse_interval(errors: FloatArray) -> list[float]:
 def regression_scores(
     values: FloatArray, estimates: FloatArray, chance: FloatArray, weights: FloatArray
 ) -> dict[str, Any]:
-    """Return the weighted RMSE with its 95% interval, that of the ``chance`` guesses, and the mean error."""
-    errors = squared_errors(values, estimates, weights)
+    """Return the weighted RMSE with its 95% interval, that of the ``chance`` guesses, and the mean error.
+
+    The last is NaN for several quantities, since the errors of fractions that add up to 1 cancel.
+    """
+    errors, single = squared_errors(values, estimates, weights), weights.size == len(weights) and weights.any()
     return {
         "galaxies": int(np.count_nonzero(errors[:, 1])),
         "rmse": rmse(errors),
         "rmse_interval": rmse_interval(errors),
         "rmse_chance": rmse(squared_errors(values, chance, weights)),
-        "bias": float(np.nansum(weights * (estimates - values)) / weights.sum()) if weights.any() else np.nan,
+        "bias": float(np.nansum(weights * (estimates - values)) / weights.sum()) if single else np.nan,
     }

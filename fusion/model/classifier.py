@@ -23,6 +23,7 @@ from fusion.model.novelty import Novelty
 from fusion.model.rows import BLOCK, Picked, Rows, Stored, drawn
 from fusion.model.sampling import PASSES, sample_logits
 from fusion.model.saved import SavedModel
+from fusion.model.stacked import StackedNet
 from fusion.model.target import Coverage, Target
 from fusion.model.targets import target_of
 
@@ -116,10 +117,13 @@ class Classifier:
                     "net.joint.weight" in arrays,
                     [name for name in PROBES if f"net.posteriors.{name}.axes" in arrays],
                 )
-                net = FusionNet(widths, branches(), target.outputs, *parts).eval()
+                shape, landmarks = (widths, branches(), target.outputs), len(arrays.get("net.landmarks", ()))
+                net = (StackedNet(*shape, landmarks) if landmarks else FusionNet(*shape, *parts)).eval()
             net.load_state_dict({name: torch.tensor(arrays[f"net.{name}"]) for name in net.state_dict()})
             calibration, novelty = (
-                kind(*(arrays[f"{key}.{field.name}"][()] for field in fields(kind)))
+                kind(
+                    **{each.name: arrays[name][()] for each in fields(kind) if (name := f"{key}.{each.name}") in arrays}
+                )
                 for key, kind in (("calibration", target.calibration_type), ("novelty", Novelty))
             )
         return cls(net, target, calibration, novelty, int(arrays["adapted.on"]) if "adapted.on" in arrays else None)

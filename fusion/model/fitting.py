@@ -13,7 +13,9 @@ from fusion.data.arrays import FloatArray, IntArray
 from fusion.model.modalities.registry import IMAGE, BranchSettings
 from fusion.model.net import DroppedLinear, FusionNet, Scaled, any_known, kept
 from fusion.model.posterior import Posterior
-from fusion.model.rows import BLOCK, Rows, Stored
+from fusion.model.probe import Probe
+from fusion.model.rows import BLOCK, Rows, Stored, blocks, drawn
+from fusion.model.stacked import StackedNet, landmarks_for
 
 MAX_EPOCHS, PATIENCE = 100, 8
 # Training also ends once it has been shown so many galaxies, or each of a larger sample so many times.
@@ -49,17 +51,41 @@ def _fit_probe(layer: DroppedLinear, posterior: Posterior, train: Rows, read: Ca
         return read(train[rows]).numpy()
 
     probe = train.target.probe(values, train.truth, train.groups)
-    layer.load_state_dict({"weight": torch.tensor(probe.weight), "bias": torch.tensor(probe.bias)})
-    layer.requires_grad_(False)
     if probe.belief is not None:
         posterior.hold(probe.belief)
+    return _hold(layer, probe)
+
+
+def _hold(layer: DroppedLinear, probe: Probe) -> Tensor:
+    layer.load_state_dict({"weight": torch.tensor(probe.weight), "bias": torch.tensor(probe.bias)})
+    layer.requires_grad_(False)
     return torch.tensor(probe.left_out, dtype=torch.float32)
+
+
+def _fit_refiner(net: StackedNet, train: Rows, alone: Tensor) -> Tensor:
+    """Fit the refiner to the probe's left-out logits, and return its own. One that does no better is switched off."""
+    tables = train.only(net.joining)
+
+    def inputs(rows: IntArray) -> tuple[Scaled, Tensor]:
+        return {name: net.scaler(name)(values) for name, values in tensors(tables[rows].stored).items()}, alone[rows]
+
+    net.settle(*inputs(drawn(len(train), len(net.landmarks))))
+    # Every question reads these again.
+    values = np.vstack([net.stacked(*inputs(np.arange(len(train))[rows])).numpy() for rows in blocks(len(train))])
+    probe, loss = train.target.probe(values.__getitem__, train.truth, train.groups), train.target.loss(train.truth)
+    refined = _hold(net.refiner, probe)
+    if loss(refined, slice(None)) < loss(alone, slice(None)):
+        return refined
+    net.switch_off()
+    return alone
 
 
 def _start(train: Rows) -> tuple[FusionNet, Tensor, Tensor | None]:
     """Return a net that is its probes alone, and the left-out logits of the image probe and the joint one."""
     widths = {name: values.shape[1] for name, values in train.stored.items()}
-    net = FusionNet(widths, train.branches, train.target.outputs)
+    shape = widths, train.branches, train.target.outputs
+    landmarks = landmarks_for(widths, train.branches, len(train)) if train.target.stacked else 0
+    net = StackedNet(*shape, landmarks) if landmarks else FusionNet(*shape)
     for name, width in net.widths.items():
         net.scaler(name).fit(tensors(train.only([name]).at_most(SCALER_VALUES // width).stored)[name])
 
@@ -72,7 +98,7 @@ def _start(train: Rows) -> tuple[FusionNet, Tensor, Tensor | None]:
     if net.joint is not None:
         net.waves.fit(net.beside(scaled(train.at_most(BLOCK))))
         joint = _fit_probe(net.joint, net.posterior("joint"), train, lambda rows: net.joined(scaled(rows)))
-    return net, alone, joint
+    return net, alone, _fit_refiner(net, train, alone) if isinstance(net, StackedNet) else joint
 
 
 def _epochs(train: Rows) -> Iterator[FusionNet]:
@@ -99,8 +125,9 @@ def _epochs(train: Rows) -> Iterator[FusionNet]:
         yield net.eval()
 
 
-def _shrunk(net: FusionNet, galaxies: int) -> FusionNet:
-    return net if net.probe is None else net.trusted(1 - 0.5 * TRUSTED_AT / (TRUSTED_AT + galaxies))
+def _shrunk(net: FusionNet, train: Rows) -> FusionNet:
+    share = 1 - train.target.distrust * TRUSTED_AT / (TRUSTED_AT + len(train))
+    return net if net.probe is None else net.trusted(share)
 
 
 def fit_until_best(train: Rows, val: Rows, seed: int, max_epochs: int = MAX_EPOCHS) -> tuple[FusionNet, int]:
@@ -119,7 +146,7 @@ def fit_until_best(train: Rows, val: Rows, seed: int, max_epochs: int = MAX_EPOC
                 least, best, best_epoch = loss, copy.deepcopy(net), epoch
             if epoch == best_epoch + PATIENCE:
                 break
-    return _shrunk(best, len(train)), best_epoch
+    return _shrunk(best, train), best_epoch
 
 
 def fit_for(train: Rows, epochs: int, seed: int) -> FusionNet:
@@ -127,4 +154,4 @@ def fit_for(train: Rows, epochs: int, seed: int) -> FusionNet:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         *_, net = islice(_epochs(train), epochs + 1)
-    return _shrunk(net, len(train))
+    return _shrunk(net, train)

@@ -145,6 +145,15 @@ class Job:
         sample = replace(self.sample, source=source, roster=roster, values=truths.values)
         return replace(self, sample=sample, columns=columns, truths=truths)
 
+    def with_appearance(self) -> Job:
+        """Return this job with the tables of how galaxies look in this survey, if it learns votes or numbers."""
+        tables, about, columns = dict(self.tables), dict(self.about), dict(self.columns)
+        for name, modality in modalities().items():
+            wanted = self.truths and modality.apparent
+            if wanted and (found := modality.read(self.folder, self.sample.source, modality.columns)):
+                (tables[name], about[name]), columns[name] = found, list(modality.columns)
+        return replace(self, tables=tables, about=about, columns=columns)
+
     def target(self, ids: pd.Index) -> Target[Any]:
         """Return what a net that is trained on some labelled galaxies predicts."""
         if self.truths:

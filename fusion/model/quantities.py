@@ -28,6 +28,8 @@ class Intervals:
         Each quantity's mean in training, and the range that no answer leaves.
     voters
         How many people classify a galaxy, if the quantities are vote fractions.
+    offset
+        What is added to the net's outputs, so that its estimates are right on average.
     """
 
     scores: FloatArray
@@ -35,6 +37,7 @@ class Intervals:
     lowest: FloatArray
     highest: FloatArray
     voters: float
+    offset: FloatArray | float = 0.0
 
     def widths(self, coverage: float) -> FloatArray:
         """Return for each quantity how many estimated errors an interval must reach to either side."""
@@ -50,6 +53,7 @@ class Quantities(Target[Intervals]):
     """
 
     calibration_type = Intervals
+    stacked = True
 
     @property
     @abstractmethod
@@ -97,6 +101,10 @@ class Quantities(Target[Intervals]):
         """Return the column that has a quantity's true value, in a table of held-out galaxies."""
         return self.columns(name)[1].removesuffix("low") + "observed"
 
+    def offset(self, logits: FloatArray, truth: FloatArray) -> FloatArray:
+        """Return the ``offset`` of `Intervals`, from held-out galaxies."""
+        return np.zeros(self.outputs, np.float32)
+
     def further(self, estimates: FloatArray) -> dict[str, FloatArray]:
         """Return any other output columns."""
         return {}
@@ -111,10 +119,11 @@ class Quantities(Target[Intervals]):
 
     def calibrate(self, logits: FloatArray, truth: FloatArray, sample: FloatArray) -> Intervals:
         lowest, highest, voters = self.limits(sample)
-        passes = self.passes(logits)
+        offset = self.offset(logits, truth)
+        passes = self.passes(logits := logits + offset)
         errors = np.abs(self.even(self.observed(truth)[0]) - self.even(passes.mean(axis=0).clip(lowest, highest)))
         scores = errors / np.sqrt(self.variance(logits, voters) + self.even(passes).var(axis=0))
-        return Intervals(scores.astype(np.float32), self.means(sample), lowest, highest, voters)
+        return Intervals(scores.astype(np.float32), self.means(sample), lowest, highest, voters, offset)
 
     def about(self, calibration: Intervals) -> dict[str, float]:
         return {}
@@ -123,6 +132,7 @@ class Quantities(Target[Intervals]):
         self, calibration: Intervals, logits: FloatArray, coverage: float = Coverage.share
     ) -> dict[str, FloatArray]:
         """Return the ``passes``, and each galaxy's ``estimate``, ``low``, ``high``, ``chance`` and ``information``."""
+        logits = logits + calibration.offset
         passes, limits = self.passes(logits), (calibration.lowest, calibration.highest)
         estimate = passes.mean(axis=0, dtype=float).clip(*limits)
         aleatoric, epistemic = self.variance(logits, calibration.voters), self.even(passes).var(axis=0)

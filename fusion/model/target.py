@@ -31,10 +31,14 @@ class Target[Calibrated](ABC):
     """One kind of answer: the net's head, its loss, its calibration, its metrics and its output columns.
 
     ``truth`` has a row a galaxy, and ``logits`` are the net's outputs, shaped (passes, galaxies, `outputs`).
-    ``calibration_type`` is a dataclass of arrays, which are stored with the net's weights.
+    ``calibration_type`` is a dataclass of arrays, which are stored with the net's weights. A target that
+    is ``stacked`` has its probe refined by a `StackedNet`.
     """
 
     calibration_type: type[Calibrated]
+    stacked = False
+    # The share of the branches' correction that is held back when there are few galaxies.
+    distrust = 0.5
 
     @property
     @abstractmethod

@@ -25,6 +25,8 @@ LOG_LIMITS = (-6.0, 7.0)
 EVEN_VOTES = 10
 # The map from a probe's fractions to concentrations is fitted on so many rows, with Gaussian priors of these widths.
 MOST_JUDGED, MIXING_PRIOR, OFFSET_PRIOR, MOST_STEPS = 4096, 3.0, 2.0, 40
+# Means are matched in so many steps, as if so many more galaxies had agreed with the net on each answer.
+OFFSET_STEPS, OFFSET_GALAXIES = 3, 10
 
 
 def _concentrations(logits: Tensor) -> Tensor:
@@ -112,6 +114,14 @@ class Votes(Quantities):
 
     def passes(self, logits: FloatArray) -> FloatArray:
         return self._dirichlets(logits)[0]
+
+    def offset(self, logits: FloatArray, truth: FloatArray) -> FloatArray:
+        """Match each answer's mean. All answers share one concentration, which inflates one that is rare but steady."""
+        (fractions, weights), offset = self.observed(truth), np.zeros(self.outputs, np.float32)
+        for _ in range(OFFSET_STEPS):
+            expected = (weights * self.passes(logits + offset).mean(axis=0)).sum(axis=0)
+            offset += np.log((np.nansum(weights * fractions, axis=0) + OFFSET_GALAXIES) / (expected + OFFSET_GALAXIES))
+        return offset
 
     def variance(self, logits: FloatArray, voters: float) -> FloatArray:
         """Return the Dirichlet's variance, and the counting error of as many people as would reach the question."""

@@ -86,7 +86,7 @@ def ablate(
     require_range("seeds", seeds, 1, 100)
     with open_workdir(workdir, create=False) as folder:
         job = Job.for_training(folder, inputs=remembered.training(folder, inputs=inputs).inputs)
-        job = job.learning(remembered.wanted(folder))
+        job = job.learning(remembered.wanted(folder)).with_appearance()
         cv = 5 if cv is None and split is None and job.seen.empty else cv
         plans = [plan(job, split, None, cv, seed, allow_leakage, "ablate") for seed in range(seeds)]
         ids, target, scored = plans[0].galaxies.index, plans[0].target, plans[0].galaxies["fold"].to_numpy() >= 0

@@ -97,6 +97,7 @@ def train(
     with open_workdir(workdir, create=False) as folder:
         wanted = remembered.wanted(folder, votes=votes, schema=schema, classifiers=classifiers, target=target)
         job = Job.for_training(folder, modalities, inputs).learning(wanted)
+        job = job.with_appearance() if modalities is None else job
         if modalities is None and (job.about[IMAGE]["recipe"] or {}).get("greyscale"):
             job = job.colour_blind()
         # A test set would hold a handful of the galaxies that were drawn at random.

@@ -98,6 +98,9 @@ class Modality(ABC):
         Whether new galaxies may come without it. The ablation then scores the net with it withheld.
     colour_free
         Whether it says nothing of colour, so that a colour-blind model may read it.
+    apparent
+        Whether it tells how a galaxy looks in this survey, which shapes votes and measurements but should not shape a
+        class. It is quick to measure, has no store, and is read for classes only if it is named.
     from_redshift
         The columns that are computed from the redshift, and so are not read by a net that must predict it.
     shown, covariates
@@ -113,6 +116,7 @@ class Modality(ABC):
     slow = False
     optional = False
     colour_free = False
+    apparent = False
     from_redshift: Sequence[str] = ()
     shown: Sequence[str] = ()
     covariates: ClassVar[Mapping[str, str]] = {}
