@@ -12,6 +12,7 @@ from fusion.model.classifier import Classifier
 from fusion.model.job import Job
 from fusion.model.modalities.registry import IMAGE, modalities
 from fusion.model.saved import SavedModel
+from fusion.model.stacked import StackedNet
 
 type Record = Mapping[str, Any]
 CLASSES_NAMED = 12
@@ -108,6 +109,11 @@ def _training(model: SavedModel) -> Iterator[str]:
         yield f"The model is a linear one with a small neural network that corrects it{loss}."
     else:
         yield f"The model is a linear one{loss}; a neural correction did not improve it in validation."
+    if isinstance(Classifier.of(model).net, StackedNet):
+        yield (
+            "The linear outputs were refined by kernel regression on them and on the measurements, if that lowered "
+            "the leave-one-out loss."
+        )
     if record["folds"]:
         yield (
             f"Every galaxy was scored by {record['folds']}-fold cross-validation, and the final model was "

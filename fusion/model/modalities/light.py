@@ -91,6 +91,12 @@ class Light(Modality):
         sides = [int(table["side"].min()), int(table["side"].max())]
         return table, {"sides": sides, "digest": digest(RECIPE, source.image_digest)}
 
+    def method(self, about: About, values: pd.DataFrame) -> str:
+        return (
+            f"The inputs include each cutout's brightness, colours and Fourier amplitudes in up to {len(RADII)} rings "
+            "about the galaxy, which tell its apparent size."
+        )
+
     def for_new(self, source: Source, options: Options, trained: About | None, cache: Path | None) -> pd.DataFrame:
         if not trained:
             return pd.DataFrame(index=source.table.index)

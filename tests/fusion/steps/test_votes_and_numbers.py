@@ -1,5 +1,3 @@
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,17 +21,16 @@ def votes(finished):
 
 
 @pytest.fixture
-def numbered(own_survey, finished, backbone, tmp_path):
-    """A work folder with features, and its catalogue, which has numbers in the place of labels."""
-    catalogue = pd.read_csv(own_survey, dtype={"id": str}).drop(columns="label")
+def numbered(survey, tmp_path):
+    """A work folder with imported features, and its catalogue, which has numbers in the place of labels."""
+    catalogue = pd.read_csv(survey[0], dtype={"id": str})[["id"]]
     catalogue["mass"] = 100 * np.random.default_rng(0).uniform(1, 2, len(catalogue))
     catalogue = catalogue.assign(twice=lambda rows: 2 * rows["mass"], kind="disc", one=1)
     catalogue.loc[:9, "mass"] = [np.nan, -99] * 5
-    catalogue.to_csv(own_survey, index=False)
-    (folder := tmp_path / "numbers").mkdir()
-    shutil.copy(finished / "cache.sqlite", folder)
-    fusion.extract_features(own_survey, folder, backbone=backbone)
-    return folder, own_survey
+    catalogue.to_csv(tmp_path / "numbers.csv", index=False)
+    np.save(tmp_path / "noise.npy", np.random.default_rng(1).normal(size=(len(catalogue), 4)))
+    fusion.import_features(tmp_path / "numbers.csv", tmp_path / "numbers", features=tmp_path / "noise.npy")
+    return tmp_path / "numbers", tmp_path / "numbers.csv"
 
 
 def test_a_run_on_votes_gives_fractions_and_a_report(job, survey, votes, command, tmp_path):
@@ -44,6 +41,7 @@ def test_a_run_on_votes_gives_fractions_and_a_report(job, survey, votes, command
     assert "90% intervals cover" in said
     done = fusion.run(survey[0], job)
     assert not done.results
+    assert "light" in done.metrics.modalities
     scores = done.metrics.quantities[SMOOTH]
     assert scores["rmse"] < 0.8 * scores["rmse_chance"]
     held_out = pd.read_parquet(job / "uncertainty.parquet")
@@ -80,7 +78,7 @@ def test_a_number_is_trained_audited_ablated_and_predicted(numbered):
     ablation = fusion.ablate(folder, seeds=1, cv=2, colour_blind=False)
     assert ablation.variants["image + inputs"]["gain_interval"][0] > 0
     assert ablation.variants["image"]["rmse"] == pytest.approx(metrics["rmse_chance"], rel=0.1)
-    new = fusion.predict(catalogue, folder)
+    new = fusion.predict(catalogue, folder, features=catalogue.with_name("noise.npy"))
     assert ((new["low"] >= 100) & (new["low"] <= new["value"]) & (new["value"] <= new["high"])).all()
 
 
