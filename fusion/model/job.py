@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,15 +18,16 @@ from fusion.data.splits.sample import Sample
 from fusion.data.storage import layout
 from fusion.data.storage.workdir import Workdir
 from fusion.features.store import Features
-from fusion.model.classes import Classes
 from fusion.model.inputs import Columns, difference, table_inputs
 from fusion.model.looks import MEASURES, looks
 from fusion.model.modalities.own_columns import INPUTS, chosen
 from fusion.model.modalities.registry import IMAGE, About, modalities, stale
 from fusion.model.rows import Inputs, Picked, Rows, Stored, drawn
 from fusion.model.saved import SavedModel
-from fusion.model.target import Target
 from fusion.model.truths import Truths, Wanted
+
+if TYPE_CHECKING:
+    from fusion.model.target import Target
 
 EXTRACT = "extract-features SOURCE"
 
@@ -156,6 +157,8 @@ class Job:
 
     def target(self, ids: pd.Index) -> Target[Any]:
         """Return what a net that is trained on some labelled galaxies predicts."""
+        from fusion.model.classes import Classes
+
         if self.truths:
             return self.truths.target_for(self.truths.table.loc[ids])
         labels = set(self.sample.roster.loc[ids, "label"])

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,10 @@ from fusion.data.surveys.schemas import BUILT_IN, Schema
 from fusion.data.surveys.votes import read_votes
 from fusion.data.tables.columns import REDSHIFT_NAMES, plain
 from fusion.model.modalities.own_columns import find_own, own_values
-from fusion.model.number import Number
-from fusion.model.quantities import Quantities
-from fusion.model.votes import Votes
+
+# The targets need torch, which a run with nothing to do must not load.
+if TYPE_CHECKING:
+    from fusion.model.quantities import Quantities
 
 # A model keeps the votes that it learned from in this file, as their table may have been in memory.
 KEPT_VOTES = "votes.parquet"
@@ -131,16 +132,20 @@ class Truths:
 
     def keep(self, folder: Path) -> None:
         """Copy any votes into a model's folder."""
-        if isinstance(target := self.target_for(self.table), Votes):
-            about = {"questions": asdict(target.schema)["questions"], "how": self.how, "columns": self.columns}
+        if not self.wanted.target:
+            about = {**self.target_for(self.table).record(), "how": self.how, "columns": self.columns}
             write_parquet(self.table.rename_axis("id").reset_index(), folder / KEPT_VOTES, about)
 
 
-def _number(rows: pd.DataFrame) -> Number:
+def _number(rows: pd.DataFrame) -> Quantities:
+    from fusion.model.number import Number
+
     return Number.of(rows.columns[0], rows.iloc[:, 0].to_numpy())
 
 
-def _tree(schema: Schema, rows: pd.DataFrame) -> Votes:
+def _tree(schema: Schema, rows: pd.DataFrame) -> Quantities:
+    from fusion.model.votes import Votes
+
     return Votes(schema)
 
 

@@ -100,7 +100,7 @@ class Modality(ABC):
         Whether it says nothing of colour, so that a colour-blind model may read it.
     apparent
         Whether it tells how a galaxy looks in this survey, which shapes votes and measurements but should not shape a
-        class. It is quick to measure, has no store, and is read for classes only if it is named.
+        class. A net of votes or numbers reads it without being told to, though it is not ``usual``.
     from_redshift
         The columns that are computed from the redshift, and so are not read by a net that must predict it.
     shown, covariates
