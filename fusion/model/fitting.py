@@ -125,9 +125,8 @@ def _epochs(train: Rows) -> Iterator[FusionNet]:
         yield net.eval()
 
 
-def _shrunk(net: FusionNet, train: Rows) -> FusionNet:
-    share = 1 - train.target.distrust * TRUSTED_AT / (TRUSTED_AT + len(train))
-    return net if net.probe is None else net.trusted(share)
+def _shrunk(net: FusionNet, galaxies: int) -> FusionNet:
+    return net if net.probe is None else net.trusted(1 - 0.5 * TRUSTED_AT / (TRUSTED_AT + galaxies))
 
 
 def fit_until_best(train: Rows, val: Rows, seed: int, max_epochs: int = MAX_EPOCHS) -> tuple[FusionNet, int]:
@@ -146,7 +145,7 @@ def fit_until_best(train: Rows, val: Rows, seed: int, max_epochs: int = MAX_EPOC
                 least, best, best_epoch = loss, copy.deepcopy(net), epoch
             if epoch == best_epoch + PATIENCE:
                 break
-    return _shrunk(best, train), best_epoch
+    return _shrunk(best, len(train)), best_epoch
 
 
 def fit_for(train: Rows, epochs: int, seed: int) -> FusionNet:
@@ -154,4 +153,4 @@ def fit_for(train: Rows, epochs: int, seed: int) -> FusionNet:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         *_, net = islice(_epochs(train), epochs + 1)
-    return _shrunk(net, train)
+    return _shrunk(net, len(train))

@@ -32,8 +32,6 @@ class Number(Quantities):
     centre: float = 0.0
     scale: float = 1.0
     logarithm: bool = False
-    # Only the correction reads the inputs, and with half of it even a perfect one would leave half of the error.
-    distrust = 0.0
 
     @classmethod
     def of(cls, column: str, values: FloatArray) -> Number:

@@ -37,8 +37,6 @@ class Target[Calibrated](ABC):
 
     calibration_type: type[Calibrated]
     stacked = False
-    # The share of the branches' correction that is held back when there are few galaxies.
-    distrust = 0.5
 
     @property
     @abstractmethod
