@@ -19,6 +19,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import requests
 from astropy.io import fits
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -34,6 +35,7 @@ from fusion.features.backbones import hub
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "CONTRIBUTING.md"]
 COMMANDS = get_command(app).commands
+KNOWN_RINGS = ("NGC1291", "NGC1433", "NGC3081")
 SHELLS, DATA = ("sh", "bash"), ("text", "json", "toml")
 
 
@@ -87,6 +89,9 @@ def write_other_inputs(folder, table):
     for image, label in zip(images, table["label"], strict=True):
         (folder / "cutouts" / label).mkdir(parents=True, exist_ok=True)
         shutil.copy(image, folder / "cutouts" / label)
+    (folder / "galaxies").mkdir()
+    for image, name in zip(images, unlabelled_names(table), strict=True):
+        shutil.copy(image, folder / "galaxies" / f"{name}{image.suffix}")
     with h5py.File(folder / "Galaxy10_DECals.h5", "w") as file:
         file["images"], file["ans"] = [np.asarray(Image.open(image)) for image in images], table["label"].factorize()[0]
         file.update({name: table[name].to_numpy() for name in ("ra", "dec", "redshift", "pxscale")})
@@ -97,6 +102,24 @@ def write_other_inputs(folder, table):
     np.save(folder / "embeddings.npy", rng.normal(size=(len(table), 16)))
     for name, protocol in (("finetune", "permutation"), ("fusion", "stratified")):
         fusion.make_split(folder / "catalogue.csv", protocol=protocol, grouping=False, out=folder / f"{name}-split.csv")
+
+
+def unlabelled_names(table):
+    """Return the simulated galaxies' ids in the folder ``galaxies``, where spirals stand in for rings."""
+    return table["id"].replace(dict(zip(table["id"][table["label"] == "spiral"], KNOWN_RINGS, strict=False)))
+
+
+def label_as_a_reader(options):
+    """Do on the page of `fusion explore` what the tutorial asks, by the requests that the page makes."""
+    table = pd.read_csv("catalogue.csv")
+    rings = set(unlabelled_names(table)[table["label"] == "spiral"])
+    with fusion.explore(options["workdir"], browser=False, wait=False) as explorer, requests.Session() as page:
+        address, _, token = explorer.url.partition("?token=")
+        page.trust_env, page.headers["Authorization"] = False, f"Bearer {token}"
+        for query in [{"view": "find", "text": " ".join(KNOWN_RINGS)}] + [{"view": "next", "target": "ring"}] * 10:
+            for galaxy in page.post(f"{address}api/galaxies", json=query | {"count": 6}).json()["galaxies"]:
+                given = {"label": "ring" if galaxy["id"] in rings else "other", "galaxies": [galaxy]}
+                page.post(f"{address}api/labels", json=given).raise_for_status()
 
 
 def tiny_hub(patch, weights):
@@ -138,6 +161,9 @@ def test_the_examples_run(page, examples, foreign_backbone, command, tmp_path, m
         for words, expected in block.lines():
             assert words[0] == "fusion", f"{block.where}: only `fusion` is run, so mark this block as not run"
             assert not {"download", "--sdss", "--scheduler"} & set(words), f"{block.where}: this needs the network"
+            if words[1] == "explore":
+                label_as_a_reader(COMMANDS["explore"].make_context("explore", words[2:]).params)
+                continue
             status, _, errors = command(*words[1:])
             assert status == expected, f"{block.where}: {shlex.join(words)}\n{errors}"
 
