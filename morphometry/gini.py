@@ -8,10 +8,10 @@ import numpy as np
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.morphometry.apertures import Ellipse
 from fusion.morphometry.flags import Caution, Flag, UnmeasurableError
-from fusion.morphometry.kernels import compiled
 from fusion.morphometry.stamp import Moments, Stamp
 
 SMOOTHING_FRACTION = 0.2
+STRIP = 48
 
 
 def gini_segment(stamp: Stamp, ellipse: Ellipse, petrosian: float, cautions: set[Caution]) -> BoolArray:
@@ -57,27 +57,26 @@ def m20(image: FloatArray, segment: BoolArray) -> float:
 def gaussian_blur(image: FloatArray, sigma: float) -> FloatArray:
     """Convolve with a Gaussian cut at 4σ, taking zero outside the image."""
     reach = int(4 * sigma + 0.5)
-    kernel = np.exp(-0.5 * (np.arange(reach + 1) / sigma) ** 2)
-    kernel = (kernel / (2 * kernel.sum() - 1)).astype(np.float32)
+    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / sigma) ** 2)
+    # A strip of the convolution's banded matrix. In rows one longer than the strip's, the kernel always starts at 0.
+    width = STRIP + 2 * reach
+    skewed = np.zeros((STRIP, width + 1), np.float32)
+    skewed[:, : len(kernel)] = kernel / kernel.sum()
+    strip = skewed.ravel()[: STRIP * width].reshape(STRIP, width)
     # Single precision halves the time, and is safe once the peak is of order one.
     peak = max(image.max(), -image.min()) or 1.0
-    down = _blur_columns(
-        np.multiply(image, 1 / peak, out=np.empty(image.shape, np.float32), casting="same_kind"), kernel
-    )
-    return np.multiply(cv2.transpose(_blur_columns(np.asarray(cv2.transpose(down)), kernel)), peak, dtype=np.float64)
+    scaled = np.multiply(image, 1 / peak, out=np.empty(image.shape, np.float32), casting="same_kind")
+    down = np.empty_like(scaled)
+    _blur_columns(scaled, strip, down)
+    _blur_columns(down.T, strip, scaled.T)
+    return np.multiply(scaled, peak, dtype=np.float64)
 
 
-@compiled
-def _blur_columns(image: FloatArray, kernel: FloatArray) -> FloatArray:
-    ny, nx = image.shape
-    out = np.empty((ny, nx), np.float32)
-    zero = np.float32(0)
-    for i in range(ny):
-        for j in range(nx):
-            out[i, j] = kernel[0] * image[i, j]
-        for k in range(1, min(kernel.size, max(i + 1, ny - i))):
-            above, below = max(i - k, 0), min(i + k, ny - 1)
-            up, down = (kernel[k] if i >= k else zero), (kernel[k] if i + k < ny else zero)
-            for j in range(nx):
-                out[i, j] += up * image[above, j] + down * image[below, j]
-    return out
+def _blur_columns(image: FloatArray, strip: FloatArray, out: FloatArray) -> None:
+    """Blur by matrix products, which for a wide kernel take half the time of a compiled loop."""
+    reach = (strip.shape[1] - STRIP) // 2
+    for start in range(0, len(image), STRIP):
+        stop = min(start + STRIP, len(image))
+        low, high = max(start - reach, 0), min(stop + reach, len(image))
+        weights = strip[: stop - start, low - start + reach : high - start + reach]
+        np.matmul(weights, image[low:high], out=out[start:stop])
