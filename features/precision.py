@@ -3,7 +3,7 @@
 import os
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -26,6 +26,7 @@ _one_at_a_time = threading.Lock()
 
 def best_device() -> torch.device:
     """Return NVIDIA's or Apple's GPU if there is one, unless the environment variable FUSION_DEVICE names a device."""
+    present: dict[str, Callable[[], bool]]
     present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
     name = os.environ.get("FUSION_DEVICE") or next(name for name in DEVICES if present[name]())
     require_choice("FUSION_DEVICE", name, DEVICES)
@@ -36,7 +37,7 @@ def best_device() -> torch.device:
 
 def hardware(device: torch.device) -> str:
     """Name what does the arithmetic, closely enough that a check of it need not be repeated."""
-    names = {"cuda": torch.cuda.get_device_name, "mps": torch.backends.mps.get_name}
+    names: dict[str, Callable[[], str]] = {"cuda": torch.cuda.get_device_name, "mps": torch.backends.mps.get_name}
     name = names.get(device.type, torch.backends.cpu.get_cpu_capability)()
     return f"{name}, bf16 {has_fast_bf16(device)}, torch {torch.__version__}"
 

@@ -89,7 +89,7 @@ def _sky(rgb: ByteArray, grey: ByteArray, fine: FloatArray) -> tuple[float, tupl
     below, share = divmod((len(values) - 1) * SKY_PERCENTILE / 100, 1)
     low, high = values[int(below)], values[math.ceil(below + share)]
     dark = real & (sampled <= values[(len(values) - 1) // 2])
-    colour = cv2.mean(np.ascontiguousarray(rgb[::4, ::4]), dark.view(np.uint8))
+    colour: Any = cv2.mean(np.ascontiguousarray(rgb[::4, ::4]), dark.view(np.uint8))
     return float(low + (high - low) * share), tuple(map(round, colour[:3]))
 
 
