@@ -8,7 +8,7 @@ FROZEN := $(OUT)/galaxy10/default
 voted = $(DATA)/$(1)/images --votes $(DATA)/$(1)/labels.csv
 
 NAMES := galaxy-zoo extraction accuracy framing labels ablation junk dropout training finetuning cnns \
-	morphometry copies audit epochs tree votes grid commands further scale mosaics sdss-field containers
+	morphometry copies audit epochs tree votes grid commands further startup scale mosaics sdss-field containers
 NAMES += search search-speed
 NAMES += fractions
 NAMES += explore
@@ -36,7 +36,7 @@ $(OUT)/%.txt:
 $(OUT)/epistemic.txt $(OUT)/adaptation.txt: | $(OUT)/accuracy.txt
 $(OUT)/copies.txt: | $(OUT)/scale.txt
 $(OUT)/accuracy.txt: | $(OUT)/extraction.txt
-$(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuning fractions): | $(OUT)/accuracy.txt
+$(patsubst %,$(OUT)/%.txt,framing labels ablation junk dropout training finetuning fractions startup): | $(OUT)/accuracy.txt
 
 define extraction
 rm -rf $(OUT)/galaxy10
@@ -129,6 +129,7 @@ votes = $(PYTHON) benchmarks/votes.py $(addprefix $(DATA)/gz2-fractions-5000/,im
 commands = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated
 further = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated --further
 quick = $(PYTHON) benchmarks/commands.py $(DATA) $(OUT)/simulated --quick
+startup = $(PYTHON) benchmarks/startup.py $(DATA)/gz2-folders-1250 $(FROZEN)
 scale = $(PYTHON) benchmarks/scale.py $(OUT)/simulated
 explore = $(PYTHON) benchmarks/explore.py
 mosaics = $(PYTHON) benchmarks/mosaics.py
