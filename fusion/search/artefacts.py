@@ -124,4 +124,5 @@ def faults(measured: pd.DataFrame, usual: pd.DataFrame) -> pd.Series:
     low = {name: (measured[name] < share * usual[name].median(), why) for name, (why, share) in TOO_LOW.items()}
     high = [(offsets[name] > max(least, limits[name]), why) for name, (why, least) in TOO_HIGH.items()]
     tests = [(measured["peak"].isna(), "unreadable"), low["peak"], low["weakest"], *high, low["size"]]
-    return pd.Series(np.select(*zip(*tests, strict=True), default=""), measured.index, str, "artefact")
+    reasons = np.select([failed for failed, _ in tests], [why for _, why in tests], default="")
+    return pd.Series(reasons, measured.index, str, "artefact")

@@ -74,9 +74,10 @@ class Sieve:
         if not self.source.cutouts:
             return best_first(scores, top), pd.Series([], pd.Index([], dtype=str), str)
         usual = measure_galaxies(self.part(self.space.random_order[:USUAL]).cutouts, self.cache)
-        order, found, good = best_first(scores, None), [], 0
+        order, good = best_first(scores, None), 0
+        found: list[pd.Series] = []
         top = len(order) if top is None else top
-        while good < top and (done := sum(map(len, found))) < len(order):
+        while good < top and (done := sum(len(each) for each in found)) < len(order):
             # Steps grow with the artefacts that were met, of which there may be thousands in a row.
             rows = order[done : done + max(3 * (top - good) // 2 + 10, done - good)]
             found.append(faults(measure_galaxies(self.part(rows).cutouts, self.cache), usual))
