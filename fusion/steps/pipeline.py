@@ -184,7 +184,7 @@ def run(
         joined = opened.image_digest, labelled.table_digest(*opened.table.columns), stores, unstored, *learned
         outputs = [layout.SPLIT, *TRAINED]
         settings = asdict(training)
-        asked = settings | {"cv": training.cv or cv}
+        asked: dict[str, Any] = settings | {"cv": training.cv or cv}
         step("train", (joined, settings), outputs, lambda: fusion.train(workdir, **asked, **predicting))
         trained = joined, signature(folder.path, outputs)
         step("audit-leakage", trained, AUDITED, lambda: fusion.audit_leakage(workdir))
