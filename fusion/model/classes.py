@@ -22,7 +22,7 @@ from fusion.model.target import Coverage, Frequencies, Loss, Target
 # Laplace's posterior of a softmax fit to few labels is too wide, and would cap every confidence. This much is kept.
 LAPLACE_SHARE = 0.4
 # Such a fit has its scale and offsets from the same labels already, so a free calibration would add mostly noise.
-REFIT_FREEDOM = 0.25
+REFIT_FREEDOM = 0.5
 # What an ablation keeps of a galaxy's probabilities: the most probable class, and the log loss of the true one.
 OUTCOME = np.dtype([("predicted", np.int32), ("nll", np.float32)])
 

@@ -27,6 +27,8 @@ PRIORS = np.array([(1.0, 0.3), (0.85, 1.2), (0.5, 4.0)])
 # The widths of the priors on that share, on each output's offset, and on what one output may take from the others.
 GAIN_PRIOR, OFFSET_PRIOR, MIXING_PRIOR, NEW_MIXING_PRIOR = 0.3, 2.0, 0.5, 3.0
 MOST_STEPS = 30
+# The branches travel worse than the probes, so the labels choose which of these shares of their correction is kept.
+BRANCH_SHARES = (1.0, 0.5, 0.0)
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,16 @@ def _blended(corrections: list[Correction], shares: FloatArray) -> Correction:
     return Correction(*(np.tensordot(shares, part, 1) for part in zip(*map(astuple, corrections), strict=True)))
 
 
+def _most_useful(net: FusionNet, rows: Rows, carried: FloatArray) -> tuple[FusionNet, Evidence]:
+    """Return the net with that of `BRANCH_SHARES` which fits best when it is hardly corrected, and its evidence."""
+
+    def loss(pair: tuple[FusionNet, Evidence]) -> float:
+        evidence = pair[1]
+        return float(evidence.loss(evidence.likeliest(*PRIORS[0])(evidence.logits, evidence.values))[0])
+
+    return min(((each, Evidence.of(each, rows, carried)) for each in map(net.trusted, BRANCH_SHARES)), key=loss)
+
+
 def folds_of(rows: Rows, seed: int) -> IntArray:
     """Return each galaxy's fold."""
     return assign_folds(rows.strata, rows.groups, CROSS_FIT_FOLDS, seed)
@@ -139,7 +151,7 @@ def folds_of(rows: Rows, seed: int) -> IntArray:
 
 def fit_adapted(net: FusionNet, rows: Rows, carried: FloatArray, seed: int) -> Classifier:
     """Correct an old net by some labelled galaxies, and calibrate it on each as scored by a fit without it."""
-    evidence, folds, target = Evidence.of(net, rows, carried), folds_of(rows, seed), rows.target
+    (net, evidence), folds, target = _most_useful(net, rows, carried), folds_of(rows, seed), rows.target
     outs = [folds == fold for fold in range(folds.max() + 1)]
     parts = [evidence[~out] for out in outs]
     tried = [[part.likeliest(*prior) for prior in PRIORS] for part in parts]
