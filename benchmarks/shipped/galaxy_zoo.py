@@ -21,7 +21,7 @@ from fusion.model.classes import Classes
 from fusion.model.classifier import fit_classifier
 from fusion.model.dirichlet import within_questions
 from fusion.model.looks import MEASURES, looks
-from fusion.model.modalities.registry import IMAGE, Options, modalities
+from fusion.model.modalities.registry import IMAGE, modalities
 from fusion.model.rows import Rows
 from fusion.model.sampling import sample_logits
 from fusion.model.saved import SavedModel
@@ -54,7 +54,7 @@ def gather(data: Path, renderings: Path) -> tuple[pd.DataFrame, dict[str, np.nda
         table = pd.read_csv(path, dtype=str, index_col="id") if path.is_file() else originals
         tables.append(table.loc[features.ids, originals.columns])
         embeddings.append(features.embeddings)
-        outlines.append(OUTLINE.for_new(source, Options(), None, work / CACHE).loc[features.ids].to_numpy(np.float32))
+        outlines.append(OUTLINE.table(source, work / CACHE).loc[features.ids, list(OUTLINE.columns)].to_numpy())
         if not seen:
             seen.append(looks(load_roster(source, work / CACHE).loc[features.ids]))
         else:

@@ -1,6 +1,5 @@
 """How large, bright and coloured a galaxy looks in its cutout. The frame hides that, but volunteers see it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +8,12 @@ import numpy as np
 import pandas as pd
 
 from fusion.data.arrays import ByteArray, FloatArray
-from fusion.data.compute.mapping import Task
 from fusion.data.compute.progress import note
-from fusion.data.images.decoding import read_rgb
-from fusion.data.images.galaxy import Galaxy
-from fusion.data.images.mapping import map_galaxies
 from fusion.data.sources.source import Source
-from fusion.data.storage.stores import digest
-from fusion.data.storage.workdir import Workdir
 from fusion.features.framing.locate import locate
-from fusion.model.modalities.registry import About, BranchSettings, Modality, Options, RunStep, register
+from fusion.model.modalities.pictured import Pictured
+from fusion.model.modalities.registry import About, BranchSettings, Options, register
 
-RECIPE = "light in rings 1"
 # A cutout is resampled to this shorter side, in whose pixels the rings have these radii and are smoothed by so much.
 SIDE, BLUR = 212, 0.6
 RADII = np.array([0.5, 1.25, 2, 3, 4, 5.5, 7, 9, 11.5, 14.5, 18, 22.5, 28, 35, 48])
@@ -59,37 +52,14 @@ def light_in_rings(rgb: ByteArray, *, centred: bool = False) -> FloatArray:
     return np.log(np.concatenate([*np.add(levels, SOFTENING), red / green, blue / green, *harmonics]))
 
 
-def _measured(galaxy: Galaxy) -> bytes:
-    rgb = read_rgb(galaxy)
-    return np.array([min(rgb.shape[:2]), *light_in_rings(rgb, centred=galaxy.container.is_cut)], np.float32).tobytes()
-
-
-def _table(source: Source, cache: Path | None) -> pd.DataFrame:
-    """Return by id the shorter ``side`` of each cutout that can be read, and its `COLUMNS`."""
-    found = map_galaxies(source.cutouts, Task("Measuring light", RECIPE, _measured, batch_size=32), cache).results
-    values = np.frombuffer(b"".join(found.values()), np.float32).reshape(len(found), 1 + len(COLUMNS))
-    return pd.DataFrame(values, pd.Index(list(found), dtype=str), ["side", *COLUMNS]).sort_index()
-
-
 @register
-class Light(Modality):
+class Light(Pictured):
     name, place = "light", 16
     columns = COLUMNS
     branch = BranchSettings((64, 32), joins_probe=True)
-    usual, apparent = False, True
+    apparent = True
     shown = ("sides",)
-
-    def update(self, step: RunStep, folder: Workdir, source: Source, options: Options) -> None:
-        return None
-
-    def is_stale(self, about: About, source: Source) -> bool:
-        return False
-
-    def read(self, folder: Workdir, source: Source, names: Sequence[str]) -> tuple[pd.DataFrame, About] | None:
-        if (table := _table(source, folder.cache)).empty:
-            return None
-        sides = [int(table["side"].min()), int(table["side"].max())]
-        return table, {"sides": sides, "digest": digest(RECIPE, source.image_digest)}
+    measure = staticmethod(light_in_rings)
 
     def method(self, about: About, values: pd.DataFrame) -> str:
         return (
@@ -100,7 +70,7 @@ class Light(Modality):
     def for_new(self, source: Source, options: Options, trained: About | None, cache: Path | None) -> pd.DataFrame:
         if not trained:
             return pd.DataFrame(index=source.table.index)
-        table, (least, most) = _table(source, cache), trained["sides"]
+        table, (least, most) = self.table(source, cache), trained["sides"]
         # A cutout of another size was cropped or resampled. Which, and so how large the galaxy looks, cannot be told.
         if (other := ~table["side"].between(least, most)).any():
             theirs = f"{least} to {most}" if least < most else least
