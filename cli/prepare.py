@@ -34,8 +34,9 @@ def finetune(
     source: common.SourceArgument,
     workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     model: Annotated[
-        Literal["dinov2", "efficientnet-b0", "simple-cnn", "transformers"], typer.Option(help="What to train.")
-    ] = "dinov2",
+        Literal["dinov2", "efficientnet-b0", "simple-cnn", "transformers"] | None,
+        typer.Option(help="What to train. Default: what fits --backbone, or else dinov2."),
+    ] = None,
     split: common.SplitOption = None,
     backbone: Annotated[str | None, typer.Option(metavar="NAME|DIR", help="Start from these weights.")] = None,
     method: Annotated[
@@ -55,16 +56,7 @@ def finetune(
 ) -> None:
     """Fine-tune DINOv2 or train a CNN, recording every galaxy it sees."""
     done = fusion.finetune(**keywords(locals()))
-    record = done.record
-    typer.echo(f"Backbone: {model}, epoch {record['best_epoch']} of {len(record['history']) - 1}, in {done.folder}.")
-    if test := record["test"]:
-        typer.echo(
-            f"  On {test['galaxies']:,} test galaxies: balanced accuracy {words.score(test, 'balanced_accuracy')}"
-        )
-    if left_out := record["test_left_out_as_seen"]:
-        typer.echo(f"  {left_out:,} test galaxies have shaped this backbone, and were not scored.")
-    words.say_marks({**record, "leakage": "unverifiable" if record["doubt"] else "clean"})
-    common.say_failures(record["failures"], done.folder / "backbone.json")
+    words.say_finetuned(done, workdir)
     typer.echo(f"Next: fusion extract-features {source} --backbone {done.folder} -w {workdir}")
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def _finish(done: Run, workdir: Path) -> None:
     tell = {"extract-features": words.say_features, "morphometry": words.say_morphometry, "colours": words.say_colours}
-    for name, say in tell.items():
+    for name, say in {"finetune": words.say_finetuned, **tell}.items():
         if name in done.results:
             say(done.results[name], workdir)  # type: ignore[operator]
     if done.skipped:
@@ -28,6 +28,8 @@ def _finish(done: Run, workdir: Path) -> None:
         typer.echo(f"Audit: {done.audit.verdict}.")
     if "uncertainty" in done.results:
         words.say_uncertainty(done.results["uncertainty"], workdir)
+    if done.advice:
+        typer.echo(done.advice)
     typer.echo(f"Report: {done.report}")
     raise typer.Exit(common.EXIT_CODES[done.audit.verdict])
 
@@ -50,6 +52,7 @@ def run(
     pooling: common.PoolingOption = None,
     precision: common.PrecisionOption = None,
     views: common.ViewsOption = None,
+    finetune: Annotated[bool, typer.Option("--finetune", help="Train the backbone on your labels first.")] = False,
     inputs: InputsOption = None,
     votes: VotesOption = None,
     schema: common.SchemaOption = None,

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fusion.audit.findings import Audit
     from fusion.data.photometry import Colours
     from fusion.features.extract import Extraction
+    from fusion.features.training.finetune import Finetuned
     from fusion.morphometry.batch import MorphometryTable
     from fusion.steps.uncertainty import Uncertainty
 
@@ -59,6 +60,20 @@ def say_features(done: Extraction, workdir: Path) -> None:
         each = tally(caution for words in cautions.values() for caution in words.split("; "))
         echo(f"  Framing cautions on {len(cautions):,}, listed in that file's attribute 'cautions': {each}.")
     say_failures(done.failures, "that file's attribute 'failures'")
+
+
+def say_finetuned(done: Finetuned, workdir: Path) -> None:
+    """Report a fine-tuned backbone, and the score of its own classifier."""
+    record = done.record
+    epoch = f"epoch {record['best_epoch']} of {len(record['history']) - 1}"
+    echo(f"Backbone: {record['settings']['model']}, {epoch}, in {done.folder}.")
+    if test := record["test"]:
+        scores = f"balanced accuracy {score(test, 'balanced_accuracy')}, accuracy {score(test, 'accuracy')}"
+        echo(f"  On {test['galaxies']:,} test galaxies: {scores}")
+    if left_out := record["test_left_out_as_seen"]:
+        echo(f"  {left_out:,} test galaxies have shaped this backbone, and were not scored.")
+    say_marks({**record, "leakage": "unverifiable" if record["doubt"] else "clean"})
+    say_failures(record["failures"], done.folder / "backbone.json")
 
 
 def say_morphometry(measured: MorphometryTable, workdir: Path) -> None:

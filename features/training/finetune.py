@@ -37,6 +37,8 @@ from fusion.features.training.pixel_cache import PixelCache
 
 METHODS = ("last", "lora", "full")
 HEAD_LEARNING_RATE = 1e-4
+# The probe that starts the head needs no more galaxies than about this.
+MOST_PROBED = 3000
 
 
 def _models(method: str) -> dict[str, tuple[Family, Tuning]]:
@@ -93,6 +95,15 @@ class Finetuned:
     record: dict[str, Any]
 
 
+def _model_for(backbone: str | Path | None, method: str) -> str:
+    """Return the model that trains a backbone's family."""
+    require_choice("method", method, METHODS)
+    start = open_backbone(backbone) if backbone else None
+    if not (tuning := (start.family if start else families()["dinov2"]).tuning(method)):
+        raise FusionError(f"backbone {backbone} is of a family that cannot be fine-tuned.")
+    return tuning.model
+
+
 def _starting_point(settings: FinetuneSettings, name: str | Path | None) -> tuple[Backbone | None, EncoderSettings]:
     name = name or settings.tuning.start
     start = open_backbone(name) if name else None
@@ -111,7 +122,7 @@ def finetune(
     source: AnySource,
     workdir: str | Path = DEFAULT_WORKDIR,
     *,
-    model: str = "dinov2",
+    model: str | None = None,
     split: str | Path | None = None,
     backbone: str | Path | None = None,
     method: str = "last",
@@ -137,7 +148,8 @@ def finetune(
     workdir
         The work folder.
     model
-        "dinov2", "efficientnet-b0" (or any timm ``backbone``), "simple-cnn" or "transformers".
+        "dinov2", "efficientnet-b0" (or any timm ``backbone``), "simple-cnn" or "transformers". None is the one that
+        fits ``backbone``, or else "dinov2".
     split
         A file that puts each galaxy in the training, validation or test set. None keeps the work folder's split, or
         makes one.
@@ -164,6 +176,7 @@ def finetune(
     -------
     The backbone's folder and its record.
     """
+    model = model or _model_for(backbone, method)
     settings = FinetuneSettings(model, method, blocks, epochs, learning_rate, batch_size, pooling, seed)
     with open_job(source, workdir, columns, catalogue=catalogue) as (folder, opened):
         opened.galaxies()
@@ -171,12 +184,13 @@ def finetune(
         sample = Sample.of(with_labels(folder.path, opened), folder.cache)
         chosen = choose_split(folder, sample, split, None)
         roles = _roles(sample, chosen.parts, split or opened.path)
-        key = digest(asdict(settings), start and start.identity, sample.digest(), roles.to_dict())
+        recipe = asdict(replace(settings, pooling=None)), encoding.record
+        key = digest(recipe, start and start.identity, sample.digest(), roles.to_dict())
         target = folder / BACKBONE
         step = Step(folder.path, "backbone", key, [BACKBONE])
         with together():
             if not step.is_current():
-                scratch = folder / f".finetune-{digest(key, encoding.record)}"
+                scratch = folder / f".finetune-{key}"
                 scratch.mkdir(exist_ok=True)
                 with atomic_path(target) as written:
                     _Job(folder, sample, roles, settings, start, encoding, workers).run(scratch, written, key)
@@ -223,8 +237,9 @@ class _Job:
         model, head_rate = Classifier(encoder, len(self.classes)), tuning.learning_rate
         if self.start and tuning.from_probe:
             train, source = self.galaxies("train"), self.sample.source
+            some = train.sample(frac=1, random_state=0).groupby("label").head(max(2, MOST_PROBED // len(self.classes)))
             embedder = Embedder(self.start, self.encoding, "auto", 1, False, self.folder.cache)
-            frozen = embedder([galaxy for galaxy in source.galaxies() if galaxy.id in train.index], source.path)
+            frozen = embedder([galaxy for galaxy in source.galaxies() if galaxy.id in some.index], source.path)
             model.start_from_probe(frozen.embeddings, class_codes(train.loc[frozen.ids, "label"], self.classes))
             head_rate = HEAD_LEARNING_RATE
         family.unfreeze(encoder.network, self.settings.method, self.settings.blocks)

@@ -25,7 +25,7 @@ from fusion.data.tables.carrying import content_digest
 from fusion.features.backbones.backbone import DEFAULT_BACKBONE, open_backbone
 from fusion.model.modalities.registry import Options, modalities
 from fusion.model.truths import Wanted
-from fusion.steps import remembered
+from fusion.steps import remembered, tuning
 from fusion.steps.results import Metrics
 
 DEMO_GALAXIES = 400
@@ -53,6 +53,8 @@ class Run:
         The model's scores and the audit's verdict.
     report
         The page to open.
+    advice
+        A sentence if there are enough labels to try fine-tuning, and otherwise "".
     """
 
     results: dict[str, Any]
@@ -60,6 +62,7 @@ class Run:
     metrics: Metrics
     audit: Audit
     report: Path
+    advice: str = ""
 
 
 class Steps:
@@ -79,6 +82,13 @@ class Steps:
         else:
             self.results[name] = work()
             step.finish()
+
+    def record(self, name: str, result: object | None) -> None:
+        """Keep the result of a step that knows for itself when it is current, and then gives None."""
+        if result is None:
+            self.skipped.append(name)
+        else:
+            self.results[name] = result
 
 
 def _learnable(source: Source, wanted: Wanted, inputs: Sequence[str]) -> list[object]:
@@ -109,6 +119,7 @@ def run(
     pooling: str | None = None,
     precision: str | None = None,
     views: int | None = None,
+    finetune: bool = False,
     inputs: Iterable[str] | None = None,
     votes: str | Path | pd.DataFrame | None = None,
     schema: str | Path | None = None,
@@ -137,6 +148,9 @@ def run(
         Ask SDSS SkyServer for the photometry instead, by position.
     backbone, pooling, precision, views
         As for `extract_features`.
+    finetune
+        Train the backbone on the training set first, as `finetune` does. Later calls keep the tuned backbone, and
+        tune again only if this is given and the labels have changed.
     inputs, cv, seed
         As for `train`. ``inputs=[]`` goes back to none, and ``cv=0`` to a test set.
     votes, schema, classifiers, target
@@ -165,9 +179,15 @@ def run(
         predicting: dict[str, Any] = {"votes": votes, "schema": schema, "classifiers": classifiers, "target": target}
         labelled = with_labels(folder.path, opened)
         learned = _learnable(labelled, remembered.wanted(folder, **predicting), training.inputs)
+        if finetune:
+            tuning.require_tunable(cv, classes=not learned)
+            training = replace(training, cv=None)
         # A source without images is refused here, before any work.
         opened.galaxies()
         unstored = [modality.update(step, folder, opened, options) for modality in quick]
+        if finetune:
+            tuned, embedding = tuning.tune(opened, folder, embedding, pooling, training.seed)
+            step.record("finetune", tuned)
         if embedding:
             weights = open_backbone(embedding.backbone)
             method = replace(
@@ -194,7 +214,8 @@ def run(
         carried = trained, content_digest(opened.catalogue)
         step("uncertainty", carried, outputs, lambda: fusion.estimate_uncertainty(workdir), forced=lost)
         metrics, audit = Metrics.read(folder / layout.METRICS), Audit.read(folder / layout.AUDIT)
-    return Run(step.results, step.skipped, metrics, audit, folder / layout.REPORT)
+    advice = tuning.advice(embedding, labelled.table["label"], metrics)
+    return Run(step.results, step.skipped, metrics, audit, folder / layout.REPORT, advice)
 
 
 def demo(
