@@ -53,8 +53,10 @@ class Belief:
         scatter: FloatArray,
     ) -> Belief:
         """Shorten a posterior of so many galaxies that has these ``precisions``, largest first, along its ``axes``."""
-        rest = 1 / float(precisions[min(RANK, len(precisions) - 1) :].mean())
-        return cls(centre, axes[:, :RANK], 1 / precisions[:RANK] - rest, rest, 1 / count, usual, scatter)
+        kept, rank = min(RANK, axes.shape[1]), min(RANK, len(centre))
+        rest = 1 / float(precisions[kept:].mean()) if kept < len(centre) else 0.0
+        axes = np.pad(axes[:, :kept], ((0, 0), (0, rank - kept)))
+        return cls(centre, axes, 1 / precisions[:rank] - rest, rest, 1 / count, usual, scatter)
 
 
 def root_of_scatter(rows: FloatArray) -> FloatArray:

@@ -48,7 +48,7 @@ class Ridge:
         precisions = self.spectrum + PENALTIES[penalty] * len(self.spectrum)
         usual = float(np.median((1 - share) / share / self.weights))
         scatter = root_of_scatter(noise / np.sqrt(len(noise)))
-        return Belief.of(self.centre, self.axes, precisions, self.weights.sum(), usual, scatter)
+        return Belief.of(self.centre, self.axes, precisions, float(self.weights.sum()), usual, scatter)
 
 
 def _whole_groups(groups: IntArray) -> list[IntArray]:

@@ -144,9 +144,12 @@ def adapt(
             if not step.is_current():
                 with atomic_path(folder / layout.MODEL) as written:
                     new = SavedModel(written, _record(saved, job, old, key, seed, about))
-                    scores = _fit(new, job, old, ids, seed) if len(ids) else _keep(new, job, old)
+                    if len(ids):
+                        scores = _fit(new, job, old, ids, seed)
+                    else:
+                        _keep(new, job, old)
                 make_way(job)
-                if scores:
+                if len(ids):
                     write_json(scores, folder / layout.METRICS)
                 step.finish()
         done = Adaptation(folder / layout.MODEL, shift, dropped, len(ids), softened)
@@ -176,7 +179,8 @@ def _record(saved: SavedModel, job: Job, old: Classifier, key: str, seed: int, a
 def _keep(new: SavedModel, job: Job, old: Classifier) -> None:
     """Write the old model as one that promises nothing, as no label says how it does on this survey."""
     doubt = job.provenance.doubt_about(job.sample.roster, job.sample.source.path)
-    marks = {"leakage": verdict([], doubt), "doubt": doubt, "shortcuts": [], "folds": None, "split": None}
+    marks: dict[str, Any] = {"leakage": verdict([], doubt), "doubt": doubt, "shortcuts": []}
+    marks |= {"folds": None, "split": None}
     record = new.record | marks | old.target.record() | {"calibration": {"method": "none", "galaxies": 0}}
     nobody = pd.DataFrame({"part": [], "fold": []}, pd.Index([], str, name="id"))
     replace(new, record=record).write(job.provenance, nobody, [old])

@@ -16,7 +16,7 @@ from fusion.model.classifier import CROSS_FIT_FOLDS, MOST_CALIBRATED, Classifier
 from fusion.model.fitting import tensors
 from fusion.model.modalities.registry import IMAGE
 from fusion.model.net import FusionNet
-from fusion.model.posterior import RANK, Belief
+from fusion.model.posterior import Belief
 from fusion.model.rows import Rows, drawn
 from fusion.model.sampling import PASSES, sample_logits
 from fusion.model.target import Target
@@ -123,7 +123,6 @@ class Evidence:
         centre, spectrum, axes = self.principal
         # Along the axes that no labelled galaxy spans, the prior stands.
         spectrum = np.pad(spectrum, (0, len(centre) - len(spectrum)))
-        axes = np.pad(axes, ((0, 0), (0, max(0, min(RANK, len(centre)) - axes.shape[1]))))
         precisions, outputs = spectrum + (self.length / width) ** 2 / information, self.carried.shape[1]
         leverage = (spectrum / precisions).sum() / len(self.truth)
         usual = leverage / (1 - leverage) + 1 / len(self.truth)
