@@ -67,13 +67,18 @@ def gather(data: Path, renderings: Path) -> tuple[pd.DataFrame, dict[str, np.nda
     return table, {IMAGE: np.vstack(embeddings), OUTLINE.name: np.vstack(outlines)}, np.vstack(seen), features.about
 
 
-def votes_by_galaxy(data: Path, large: Path) -> pd.DataFrame:
-    """Return the counts of all three tables. A question that a table lacks was not asked."""
+def votes_by_galaxy(data: Path, large: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the counts of all three tables, and those to learn. A question that a table lacks was not asked."""
     whole = fusion.open_source(large)
     by_number = read_votes(whole, data / "gz2-votes-37.csv").counts
     some, tree = (read_votes(fusion.open_source(data / n / "images"), data / n / "labels.csv").counts for n in VOTED)
-    counts = pd.concat([by_number, some, tree.rename(index="asset {}".format)]).reindex(columns=TREE.columns)
-    return counts[~counts.index.duplicated()].fillna(0)
+    # The Challenge's fractions are corrected for redshift and the third table's are not, which moves the mean smooth
+    # fraction by 0.2. So that table serves only for the questions that the 5,000 lack.
+    counts = pd.concat([by_number, some, tree.rename(index="asset {}".format)]).reindex(columns=TREE.columns).fillna(0)
+    counts = counts[~counts.index.duplicated()]
+    learned = counts.copy()
+    learned.loc[learned.index.str.startswith("asset"), some.columns] = 0
+    return counts, learned[learned.any(axis=1)]
 
 
 def class_by_galaxy(large: Path, votes: pd.DataFrame) -> pd.Series:
@@ -105,8 +110,8 @@ def scores(classifier, rows: Rows) -> dict:
 
 def main(data: Path, large: Path, renderings: Path, out: Path) -> None:
     table, inputs, seen, about = gather(data, renderings)
-    votes = votes_by_galaxy(data, large)
-    table["label"] = table["galaxy"].map(class_by_galaxy(large, votes))
+    all_votes, votes = votes_by_galaxy(data, large)
+    table["label"] = table["galaxy"].map(class_by_galaxy(large, all_votes))
     classes, questions = Classes(tuple(CLASSES)), Votes(TREE)
     groups = pd.factorize(table["galaxy"])[0]
 

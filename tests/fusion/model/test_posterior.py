@@ -11,6 +11,7 @@ from fusion.model.classifier import Classifier, fit_classifier
 from fusion.model.fitting import fit_for
 from fusion.model.number import Number
 from fusion.model.posterior import RANK, Posterior
+from fusion.model.regression import regress
 from fusion.model.ridge import PENALTIES, fit_ridge
 from fusion.model.rows import Rows
 from fusion.model.sampling import sample_logits
@@ -90,3 +91,10 @@ def test_a_stored_model_is_small_and_keeps_its_posterior(tmp_path):
     read = Classifier.read(tmp_path / "weights.safetensors", {"image": 768}, rows.target)
     assert (tmp_path / "weights.safetensors").stat().st_size < 2e6
     np.testing.assert_array_equal(sample_logits(read.net, rows.stored), sample_logits(classifier.net, rows.stored))
+
+
+def test_left_out_values_do_not_tell_which_rows_had_no_weight():
+    values = np.random.default_rng(0).normal(size=(200, 3))
+    weights = np.arange(200) % 2
+    probe = regress(values.__getitem__, values[:, :1] * weights[:, None], weights, np.arange(200))
+    assert probe.left_out[weights == 0] == pytest.approx(values[weights == 0, :1], abs=0.02)
