@@ -36,7 +36,7 @@ class Tile:
     def __init__(self, image: FitsImage) -> None:
         self.image, self.path, self.shape = image, image.path, image.shape
         self._strips: set[int] = set()
-        self._most_strips = MOST_MAPPED_BYTES // (4 * STRIP_ROWS * self.shape[1] * len(image.bands))
+        self._most_strips = MOST_MAPPED_BYTES // max(4 * STRIP_ROWS * self.shape[1] * len(image.bands), 1)
         # Wcslib writes in its own structure as it works.
         self._lock = threading.Lock()
 
