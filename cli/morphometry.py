@@ -29,6 +29,9 @@ def morphometry(
     join_companions: Annotated[
         bool, typer.Option("--join-companions", help="Measure a galaxy and a companion that it touches as one.")
     ] = False,
+    save_masks: Annotated[
+        bool, typer.Option("--save-masks", help="Also write each galaxy's masks as FITS, for GALFIT or statmorph.")
+    ] = False,
     panel: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Only draw this galaxy's diagnostic panel. Repeatable.")
     ] = None,
@@ -40,9 +43,10 @@ def morphometry(
     if not panel:
         words.say_morphometry(fusion.measure_morphometry(**keywords(locals(), "panel")), workdir)
         return
-    options = keywords(locals(), "source", "workdir", "panel", "workers", "scheduler")
+    options = keywords(locals(), "source", "workdir", "panel", "save_masks", "workers", "scheduler")
     from fusion.report.panel import write_panels
 
     named = options.pop("columns", None)
-    for path in write_panels(source, panel, workdir, settings=fusion.MorphometrySettings(**options), columns=named):
+    settings = fusion.MorphometrySettings(**options)
+    for path in write_panels(source, panel, workdir, settings=settings, columns=named, save_masks=save_masks):
         typer.echo(f"Wrote {path}")

@@ -70,6 +70,7 @@ def measure_morphometry(
     extended: bool = False,
     join_companions: bool = False,
     settings: MorphometrySettings | None = None,
+    save_masks: bool = False,
     workers: int | None = None,
     catalogue: Catalogue = None,
     columns: Columns = None,
@@ -88,6 +89,8 @@ def measure_morphometry(
         See `MorphometrySettings`.
     settings
         The same options as one object, such as `measure_cutout` takes.
+    save_masks
+        Also write each galaxy's mask, segmap and image without its neighbours to ``masks/ID.fits``.
     workers
         How many processes to use. None is one for each core.
     catalogue
@@ -119,6 +122,8 @@ def measure_morphometry(
             "simulated": opened.simulated,
         }
         write_parquet(measured.table, folder / layout.MORPHOMETRY_TABLE, metadata)
+        if save_masks:
+            _save_masks(opened.galaxies(), settings, folder.path, workers)
     return measured
 
 
@@ -172,6 +177,26 @@ def measure_galaxies(
     if (scale := scale.where(scale > 0)).notna().any():
         table = table.assign(pxscale=scale, **{f"{name}_arcsec": table[name] * scale for name in SIZES})
     return MorphometryTable(table, kind, mapped.computed)
+
+
+def _save_masks(galaxies: Sequence[Galaxy], settings: MorphometrySettings, workdir: Path, workers: int | None) -> None:
+    from fusion.morphometry.masks import write_masks
+
+    def write(result: bytes) -> Path:
+        name, content = result.split(b"\n", 1)
+        return write_masks(workdir, json.loads(name), content)
+
+    # A galaxy that fails here has its reason in the table already.
+    task = Task("Saving masks", "masks", partial(_masks_of, settings=settings), parallel="processes", keep=write)
+    map_galaxies(galaxies, task, None, workers, companions=True)
+
+
+def _masks_of(galaxy: Galaxy, settings: MorphometrySettings) -> bytes:
+    from fusion.morphometry.cutouts import cutout_scene, load
+    from fusion.morphometry.masks import masks_file
+
+    cutout = load(galaxy, settings)
+    return json.dumps(galaxy.id).encode() + b"\n" + masks_file(cutout, cutout_scene(cutout, settings))
 
 
 def _measure_one(galaxy: Galaxy, settings: MorphometrySettings) -> bytes:

@@ -1,39 +1,30 @@
-"""Separate a galaxy from the stars and neighbours that touch it, without shredding its arms.
+"""Outline a galaxy within its island of light, without shredding its arms.
 
-The island of light is divided into the basins of its peaks. Two basins belong together when the pass between them is
-high compared with the neighbour's peak, as between clumps, across a dust lane or along a merger's bridge. A sharp peak
-that stands far above its surroundings is a star, and is cut out wherever it lies. Where the target's position
-is on a nucleus, a neighbour that rivals it in both peak and flux is never joined to it.
+The island is divided into the basins of its peaks. Two basins belong together when the pass between them is high
+compared with the neighbour's peak, as between clumps, across a dust lane or along a merger's bridge.
+
+Models of release 0.3 were trained on these outlines, with stars cut out, so `predict` depends on every number here.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
-from fusion.morphometry.blending import MAX_OFFSET_PX, OUTSHINING_RATIO, Point, Relief
 from fusion.morphometry.kernels import bounding_box, compiled
 
 # Heights are in units of the smoothed sky's noise.
 MIN_PROMINENCE = 5.0
 MIN_STAR_PROMINENCE = 20.0
 MIN_PASS_RATIO = 0.3
-MIN_RIVAL_RATIO = 0.75
-MAX_RIVAL_PASS_RATIO = 0.85
-MIN_COMPANION_RATIO = 0.25
-# Smoothing spreads a hot pixel over an effective area of 14 px², and any star over more.
-MIN_RIVAL_AREA_PX = 17.0
 STAR_RADIUS_PX = 5.5
 MAX_STAR_PASS_RATIO = 0.55
 MAX_SATURATED_SLOPE = 1.6
 SATURATED_WIDENING = 2.5
 MAX_STAR_HALF_WIDTH_PX = 3.0
 SOFTENING = 15.0
-# In a picture, flux grows by a factor of e over about this share of the range from black to white.
-PICTURE_E_FOLD = 0.22
 
 
 @dataclass(frozen=True)
@@ -41,26 +32,26 @@ class Rules:
     """What depends on the kind of pixels; the defaults suit linear flux.
 
     ``soften`` puts heights on a display-like scale. ``glare`` is the height above the target's peak, on that scale,
-    at which a neighbour is never part of it: here 20 times the brightness. Flux is taken to be
-    sinh(height / ``e_fold``). With ``join``, no companion is a rival.
+    at which a neighbour is never part of it: here 20 times the brightness.
     """
 
     soften: bool = True
     glare: float = SOFTENING * math.log(20)
     enlargement: float = 1.0
-    e_fold: float = SOFTENING
-    join: bool = False
 
     @classmethod
-    def for_picture(cls, size: int, noise: float) -> Rules:
-        """Return the rules for a stretched image whose white is 1. Large pictures are usually enlargements."""
-        return cls(soften=False, glare=math.inf, enlargement=min(max(size / 256, 1), 2), e_fold=PICTURE_E_FOLD / noise)
+    def for_picture(cls, size: int) -> Rules:
+        """Return the rules for a stretched image. Large pictures are usually enlargements."""
+        return cls(soften=False, glare=math.inf, enlargement=min(max(size / 256, 1), 2))
 
 
 def isolate(
-    significance: FloatArray, island: BoolArray, row: int, column: int, rules: Rules
-) -> tuple[BoolArray, Relief]:
-    """Return the pixels of an island that belong to the source at a pixel, and the light around that source."""
+    significance: FloatArray, island: BoolArray, row: int, column: int, rules: Rules, *, cut_stars: bool
+) -> BoolArray:
+    """Return the pixels of an island that belong to the source at a pixel.
+
+    With ``cut_stars``, a sharp peak that stands far above its surroundings is left out wherever it lies.
+    """
     box = bounding_box(island)
     top, left = box[0].start - 1, box[1].start - 1
     height = np.zeros((box[0].stop - top + 1, box[1].stop - left + 1), np.float32)
@@ -71,58 +62,30 @@ def isolate(
     pixels = np.flatnonzero(flat > 0)
     pixels = pixels[np.argsort(-flat[pixels])]
     basins, summits, passes = _flood(flat, pixels, width, MIN_PROMINENCE)
-
-    def place(basin: int) -> Point:
-        return int(summits[basin]) % width + left, int(summits[basin]) // width + top
+    if not len(passes):
+        return island
 
     own = int(basins[(row - top) * width + column - left])
-    relief = Relief(height, (left, top), rules.e_fold, rules.enlargement, place(own))
-    if not len(passes):
-        return island, relief
-
     saddles = _highest_passes(basins, flat, passes)
     peaks = {basin: float(flat[summits[basin]]) for pair in saddles for basin in pair}
     rims = dict.fromkeys(peaks, 0.0)
     for pair, saddle in saddles.items():
         for basin in pair:
             rims[basin] = max(rims[basin], saddle)
-
-    owners = basins[pixels]
-    stars = _find_stars(owners, flat[pixels], peaks, rims, rules)
+    stars = _find_stars(basins[pixels], flat[pixels], peaks, rims, rules) if cut_stars else {}
     stars.pop(own, None)
-    light = np.sinh(flat[pixels].astype(np.float64) / rules.e_fold)
-    fluxes = np.bincount(owners, light)
-    on_nucleus = not (rules.join or relief.is_apart(place(own), (column, row)))
-
-    def is_rival(target: set[int], other: set[int], saddle: float) -> bool:
-        summit = max(other, key=peaks.__getitem__)
-        # A picture clips a bright core, which then holds more flux than it shows.
-        clipped = not rules.soften and peaks[summit] > peaks[own] + rules.e_fold * math.log(OUTSHINING_RATIO)
-        least = MIN_COMPANION_RATIO if clipped else MIN_RIVAL_RATIO
-        return bool(
-            on_nucleus
-            and peaks[summit] > MIN_RIVAL_RATIO * peaks[own]
-            and saddle < MAX_RIVAL_PASS_RATIO * peaks[summit]
-            and fluxes[list(other)].sum() > least * fluxes[list(target)].sum()
-            and fluxes[summit] > MIN_RIVAL_AREA_PX * math.sinh(peaks[summit] / rules.e_fold)
-            and math.dist(place(summit), place(own)) > MAX_OFFSET_PX * rules.enlargement
-        )
 
     # A star is no summit of the galaxy, but the light around it is the galaxy's if the pass is.
-    members, rival_pass = _join(saddles, peaks | {star: rims[star] for star in stars}, own, rules.glare, is_rival)
+    members = _join(saddles, peaks | {star: rims[star] for star in stars}, own, rules.glare)
     kept = np.zeros(len(summits), np.uint8)
     kept[list(members)] = 1
     inside = kept.take(basins).reshape(height.shape)
     for star in stars.keys() & members:
         cv2.circle(inside, divmod(int(summits[star]), width)[::-1], round(stars[star]), (0,), thickness=-1)
     inside[row - top, column - left] = 1
-    chosen = inside.ravel()[pixels].view(np.bool_)
-    drowned = float(light[chosen & (flat[pixels] < rival_pass)].sum() / light[chosen].sum())
-    companions = fluxes[list(members - stars.keys() - {own})].sum() / fluxes[own]
-    leads = on_nucleus and bool(MIN_COMPANION_RATIO < companions < MIN_RIVAL_RATIO)
     target = np.zeros_like(island)
     target[box] = inside[1:-1, 1:-1]
-    return target, replace(relief, others=tuple(map(place, peaks.keys() - {own})), drowned=drowned, leads_merger=leads)
+    return target
 
 
 def _find_stars(
@@ -160,33 +123,21 @@ def _highest_passes(basins: IntArray, height: FloatArray, passes: IntArray) -> d
     return {(a, b): h for (a, b), h in zip(pairs[first].tolist(), height[passes[first, 0]].tolist(), strict=True)}
 
 
-def _join(
-    saddles: dict[tuple[int, int], float],
-    peaks: dict[int, float],
-    own: int,
-    glare: float,
-    is_rival: Callable[[set[int], set[int], float], bool],
-) -> tuple[set[int], float]:
-    """Return the basins that high passes connect to one, and the highest pass from them to a rival."""
-    rivals: set[int] = set()
-    rival_pass = 0.0
+def _join(saddles: dict[tuple[int, int], float], peaks: dict[int, float], own: int, glare: float) -> set[int]:
+    """Return the basins that high passes connect to one."""
     groups = {basin: {basin} for basin in (*peaks, own)}
     for (a, b), saddle in saddles.items():
         if groups[a] is groups[b]:
             continue
         if own in groups[b]:
             a, b = b, a
-        if own in groups[a] and (rivals & groups[b] or is_rival(groups[a], groups[b], saddle)):
-            rivals |= groups[b]
-            rival_pass = max(rival_pass, saddle)
-            continue
         near, far = (max(peaks[basin] for basin in groups[side]) for side in (a, b))
         if own in groups[a] and far > near + glare:
             continue
         if saddle >= MIN_PASS_RATIO * (far if own in groups[a] else min(near, far)):
             joined = groups[a] | groups[b]
             groups.update(dict.fromkeys(joined, joined))
-    return groups[own], rival_pass
+    return groups[own]
 
 
 @compiled

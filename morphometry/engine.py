@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.morphometry.apertures import Ellipse
 from fusion.morphometry.asymmetry import Asymmetry
-from fusion.morphometry.blending import MAX_DROWNED_SHARE
 from fusion.morphometry.flags import Caution, Flag, UnmeasurableError
 from fusion.morphometry.gini import gini, gini_segment, m20
 from fusion.morphometry.radii import PETROSIAN_EXTENT, light_radii, petrosian_radius
@@ -46,8 +45,8 @@ def measure(
     ----------
     image
         One band. With a ``segmap`` it is taken as sky-subtracted. Without one, the sky is subtracted, sources are
-        detected and neighbours are masked; a target that cannot be separated from a neighbour is flagged
-        ``blended``. NaN, infinite and masked-array pixels are ignored.
+        detected, the light of neighbours is taken off and holes in the target are filled; a target that cannot be
+        separated from a neighbour is flagged ``blended``. NaN, infinite and masked-array pixels are ignored.
     segmap
         Whole numbers: 0 for sky and one label a source. Other sources than the target are ignored.
     label
@@ -109,20 +108,22 @@ def analyse(scene: Scene, outlier_sigma: float = OUTLIER_SIGMA) -> Analysis:
     """Measure a scene whose sky is subtracted and whose target is labelled."""
     analysis = Analysis(cut_stamp(scene.image, scene.segmap, scene.label, scene.mask, scene.sigma, outlier_sigma))
     stamp, values = analysis.stamp, analysis.values
+    observed = stamp.valid if scene.crowding is None else stamp.valid & ~scene.crowding.filled[stamp.box]
     _describe_sky(analysis)
     with analysis.step(*STATISTICS):
-        if scene.relief is not None and scene.relief.drowned > MAX_DROWNED_SHARE:
+        if scene.crowding is not None and scene.crowding.is_hopeless:
             raise UnmeasurableError(Flag.BLENDED)
         moments = Moments.of(stamp.pixels, stamp.source)
         if not stamp.holds(moments.x, moments.y):
             raise UnmeasurableError(Flag.NO_FLUX)
         first_radius = petrosian_radius(stamp, Ellipse(moments.x, moments.y))
-        asymmetry = Asymmetry(stamp, first_radius)
+        # A filled hole counts towards the radii and the moments, but says nothing of symmetry.
+        asymmetry = Asymmetry(replace(stamp, valid=observed), first_radius)
         x, y = asymmetry.find_centre((moments.x, moments.y), analysis.cautions)
         ellipse = moments.ellipse_about(x, y)
         _require_target(analysis, scene, ellipse, first_radius)
         analysis.ellipse = ellipse
-        _describe_shape(analysis, ellipse)
+        _describe_shape(analysis, ellipse, observed)
 
         with analysis.step("asymmetry"):
             if stamp.sky_box is None:
@@ -131,7 +132,7 @@ def analyse(scene: Scene, outlier_sigma: float = OUTLIER_SIGMA) -> Analysis:
                 raise UnmeasurableError(Flag.NO_FLUX)
             values["asymmetry"] = value
         with analysis.step("concentration", "smoothness"):
-            _measure_in_circles(analysis, Ellipse(x, y))
+            _measure_in_circles(analysis, Ellipse(x, y), observed)
         with analysis.step("gini", "m20"):
             radius = values["rpetro_ellip"] = petrosian_radius(stamp, ellipse)
             about_centroid = ellipse._replace(x=moments.x, y=moments.y)
@@ -151,14 +152,12 @@ def analyse(scene: Scene, outlier_sigma: float = OUTLIER_SIGMA) -> Analysis:
 
 
 def _require_target(analysis: Analysis, scene: Scene, ellipse: Ellipse, radius: float) -> None:
-    if scene.relief is None or scene.position is None:
+    if scene.crowding is None or scene.position is None:
         return
     rows, columns = analysis.stamp.box
-    centre = ellipse.x + columns.start, ellipse.y + rows.start
-    if scene.relief.is_blend(scene.position, centre, radius, ellipse.elongation):
-        raise UnmeasurableError(Flag.BLENDED)
-    if scene.relief.is_apart(scene.position, centre):
-        analysis.cautions.add(Caution.OFF_TARGET)
+    analysis.cautions |= scene.crowding.judge(
+        scene.position, (ellipse.x + columns.start, ellipse.y + rows.start), radius
+    )
 
 
 def _describe_sky(analysis: Analysis) -> None:
@@ -172,17 +171,17 @@ def _describe_sky(analysis: Analysis) -> None:
             analysis.cautions.add(Caution.SMALL_SKY_BOX)
 
 
-def _describe_shape(analysis: Analysis, ellipse: Ellipse) -> None:
+def _describe_shape(analysis: Analysis, ellipse: Ellipse, observed: BoolArray) -> None:
     rows, columns = analysis.stamp.box
     ellipticity = 1 - 1 / ellipse.elongation
     analysis.values.update(x=ellipse.x + columns.start, y=ellipse.y + rows.start, ellipticity=ellipticity)
     if ellipticity >= MIN_ELLIPTICITY_FOR_ANGLE:
         analysis.values["orientation"] = ellipse.angle
-    if not analysis.stamp.valid[int(ellipse.y), int(ellipse.x)]:
+    if not observed[int(ellipse.y), int(ellipse.x)]:
         analysis.cautions.add(Caution.CENTRE_MASKED)
 
 
-def _measure_in_circles(analysis: Analysis, centre: Ellipse) -> None:
+def _measure_in_circles(analysis: Analysis, centre: Ellipse, observed: BoolArray) -> None:
     stamp, values = analysis.stamp, analysis.values
     radius = values["rpetro_circ"] = petrosian_radius(stamp, centre)
     with analysis.step("concentration"):
@@ -194,7 +193,7 @@ def _measure_in_circles(analysis: Analysis, centre: Ellipse) -> None:
     ny, nx = stamp.pixels.shape
     if PETROSIAN_EXTENT * radius > min(centre.x + 0.5, centre.y + 0.5, nx - 0.5 - centre.x, ny - 0.5 - centre.y):
         analysis.cautions.add(Caution.TRUNCATED)
-    if centre.sum(stamp.pixels, stamp.valid, radius)[1] < (1 - MAX_MASKED_FRACTION) * centre.area(radius):
+    if centre.sum(stamp.pixels, observed, radius)[1] < (1 - MAX_MASKED_FRACTION) * centre.area(radius):
         analysis.cautions.add(Caution.HEAVILY_MASKED)
 
 

@@ -22,6 +22,7 @@ class Caution(StrEnum):
     """A reason to distrust values that could still be measured."""
 
     OFF_TARGET = "off_target"
+    CROWDED = "crowded"
     CENTRE_DRIFTED = "centre_drifted"
     CENTRE_MASKED = "centre_masked"
     SKY_OFFSET = "sky_offset"

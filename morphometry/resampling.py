@@ -37,7 +37,7 @@ def error_bars(scene: Scene, measured: Morphometry, resamples: int, seed: int = 
     for _ in range(resamples):
         draw = sigma * np.fft.irfft2(amplitudes * np.fft.rfft2(rng.standard_normal(sky.shape)), sky.shape)
         # The sky's level was itself estimated from noisy pixels.
-        copies.append(analyse(replace(scene, image=scene.image + draw - draw[sky].mean(), relief=None)).values)
+        copies.append(analyse(replace(scene, image=scene.image + draw - draw[sky].mean(), crowding=None)).values)
     for name in STATISTICS:
         values = [copy[name] for copy in copies if name in copy]
         if math.isfinite(getattr(measured, name)) and 2 * len(values) >= resamples:

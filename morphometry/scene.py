@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
 from fusion.data.errors import GalaxyError
-from fusion.morphometry.blending import Relief
+from fusion.morphometry.crowding import Crowding
 from fusion.morphometry.segmentation import TARGET, label_near, segment
 from fusion.morphometry.sky import away_from, padding
 
@@ -17,8 +17,8 @@ from fusion.morphometry.sky import away_from, padding
 class Scene:
     """Everything that a measurement depends on. ``image`` is sky-subtracted and ``label`` is in ``segmap``.
 
-    ``position`` is where the target was looked for, unless its label was given. ``relief`` is present if the segmap
-    was made here, and so may hold a neighbour.
+    ``position`` is where the target was looked for, unless its label was given. ``crowding`` is present if the
+    neighbours' light was told from the target's here.
     """
 
     image: FloatArray
@@ -29,7 +29,7 @@ class Scene:
     gain: float | None = None
     psf: FloatArray | None = None
     position: tuple[float, float] | None = None
-    relief: Relief | None = None
+    crowding: Crowding | None = None
 
     def sky_pixels(self) -> BoolArray:
         """Return the pixels that hold neither a source nor bad data."""
@@ -37,6 +37,15 @@ class Scene:
         if self.mask is not None:
             free &= ~self.mask
         return away_from(~free, free)
+
+    def ignored(self) -> BoolArray:
+        """Return the pixels that are left out of the measurement: other sources and bad data."""
+        others = ((self.segmap != 0) & (self.segmap != self.label)) | ~np.isfinite(self.image)
+        return others if self.mask is None else others | self.mask
+
+    def blended(self) -> BoolArray:
+        """Return the pixels that were filled, or that had much of a neighbour's light taken off."""
+        return np.zeros(self.image.shape, np.bool_) if self.crowding is None else self.crowding.changed()
 
     @property
     def psf_fwhm(self) -> float | None:
@@ -78,8 +87,8 @@ def make_scene(
             raise GalaxyError(f"label {label} was given without a segmap")
         if ignored is None and not stretched:
             ignored = padding(pixels)
-        pixels, labels, ignored, relief = segment(pixels, ignored, x, y, stretched=stretched, join=join_companions)
-        return Scene(pixels, labels, TARGET, ignored, noise, gain, kernel, (x, y), None if join_companions else relief)
+        pixels, labels, ignored, crowding = segment(pixels, ignored, x, y, stretched=stretched, join=join_companions)
+        return Scene(pixels, labels, TARGET, ignored, noise, gain, kernel, (x, y), crowding)
 
     labels = _plane("segmap", segmap, pixels.shape)
     if labels.dtype.kind == "f" and not (labels == np.round(labels)).all():

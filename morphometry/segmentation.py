@@ -1,14 +1,16 @@
-"""Subtract the sky, find the target and mask its neighbours."""
+"""Subtract the sky, find the target, take off the light of neighbours that touch it, and mask the rest."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
 from fusion.data.arrays import BoolArray, FloatArray, IntArray
-from fusion.morphometry.blending import Relief
+from fusion.data.images.lights import Field
+from fusion.morphometry.crowding import Crowding, grown, restore
 from fusion.morphometry.deblending import Rules, isolate
 from fusion.morphometry.flags import Flag, UnmeasurableError
+from fusion.morphometry.separator import separate
 from fusion.morphometry.sky import away_from, level_and_noise, roughness, sample
 
 TARGET = 1
@@ -21,14 +23,55 @@ MAX_NOISE_OVER_ROUGHNESS = 1.5
 MIN_LINEAR_NOISE = 1e-6
 MIN_STRETCHED_NOISE = 1e-3
 SEARCH_FRACTION, MAX_SEARCH_PX = 0.15, 40
-_GROWTH = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
+
+
+@dataclass(frozen=True)
+class Detection:
+    """The islands of light in an image. ``image`` has lost the ``sky``, and ``smooth`` is in units of its ``noise``."""
+
+    image: FloatArray
+    usable: BoolArray
+    sky: float
+    noise: float
+    smooth: FloatArray
+    islands: IntArray
+    detected: BoolArray
+
+    def island_near(self, x: float, y: float) -> tuple[BoolArray, int, int]:
+        """Return the island at or next to a point, and the row and column of its nearest pixel."""
+        row, column = nearest_pixel(self.detected, x, y)
+        return self.islands == self.islands[row, column], row, column
 
 
 def segment(
     image: FloatArray, mask: BoolArray | None, x: float, y: float, *, stretched: bool, join: bool = False
-) -> tuple[FloatArray, IntArray, BoolArray, Relief]:
-    """Return the sky-subtracted image, a segmap of the source at (x, y), a mask of all else, and its relief."""
-    usable = np.isfinite(image) if mask is None else np.isfinite(image) & ~mask
+) -> tuple[FloatArray, IntArray, BoolArray, Crowding | None]:
+    """Return the image without sky and neighbours, a segmap of the source at (x, y), a mask, and what was taken off.
+
+    With ``join``, neighbours are only masked, and not if bright light joins them to the source.
+    """
+    found = _detect(image, np.isfinite(image) if mask is None else np.isfinite(image) & ~mask, stretched)
+    island, row, column = found.island_near(x, y)
+    rules = Rules.for_picture(min(image.shape)) if stretched else Rules()
+    crowding = None
+    if not join:
+        # Linear flux may be in any unit, however far from the range of single precision.
+        unit = 1.0 if stretched else found.noise
+        pixels, noise = (found.image / unit).astype(np.float32, copy=False), found.noise / unit
+        start = (x, y) if island[int(y + 0.5), int(x + 0.5)] else (column, row)
+        field = Field(pixels, found.smooth * noise, found.usable, noise, start, found.sky if stretched else None)
+        crowding, restored = restore(field, separate(field), island, found.detected, rules.enlargement)
+        if restored is not None:
+            crowding = replace(crowding, observed=found.image)
+            found = _detect(
+                restored.astype(found.image.dtype) * unit + found.sky, found.usable | crowding.filled, stretched
+            )
+            island, row, column = found.island_near(x, y)
+    target = isolate(found.smooth, island, row, column, rules, cut_stars=join)
+    return found.image, target.view(np.uint8), (grown(found.detected & ~target) & ~target) | ~found.usable, crowding
+
+
+def _detect(image: FloatArray, usable: BoolArray, stretched: bool) -> Detection:
     if not usable.any():
         raise UnmeasurableError(Flag.NO_SOURCE)
     values = sample(image, usable)
@@ -52,14 +95,8 @@ def segment(
     islands = np.asarray(labelled, np.int32)
     real = np.zeros(count, np.bool_)
     real[islands[(significance > DETECTION_SIGMA) & usable]] = True
-    detected = real.take(islands)
-    row, column = nearest_pixel(detected, x, y)
-    rules = Rules.for_picture(min(image.shape), noise * scale) if stretched else Rules()
-    target, relief = isolate(significance, islands == islands[row, column], row, column, replace(rules, join=join))
-
-    neighbours = cv2.dilate((detected & ~target).view(np.uint8), _GROWTH).view(np.bool_) & ~target
     flat -= level * scale
-    return flat, target.view(np.uint8), neighbours | ~usable, relief
+    return Detection(flat, usable, rough + level * scale, noise * scale, significance, islands, real.take(islands))
 
 
 def nearest_pixel(region: BoolArray, x: float, y: float) -> tuple[int, int]:

@@ -98,10 +98,11 @@ def cut_stamp(
     padded[:, 0], padded[:, -1] = padded[:, 1], padded[:, -2]
     valid = np.ascontiguousarray(valid)
     pixels = _zero_invalid(padded, valid, float(outlier))
-    return Stamp(box, pixels, valid, source, _find_sky_box(np.ascontiguousarray(empty)))
+    return Stamp(box, pixels, valid, source, find_sky_box(np.ascontiguousarray(empty)))
 
 
-def _find_sky_box(empty: BoolArray) -> Box | None:
+def find_sky_box(empty: BoolArray) -> Box | None:
+    """Return the first empty square of the largest size that there is room for."""
     size = SKY_BOX_SIZE
     while size >= 2:
         row, column = _first_square(empty, size)

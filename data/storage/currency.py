@@ -17,7 +17,7 @@ from fusion.data.storage.receipts import hashes, read_receipt
 from fusion.data.storage.stores import digest, read_json, write_json
 
 # Raise one when the same input would give another result. tests/test_revisions.py fails until that is done.
-REVISIONS = {"pictures": 1, "fits": 3, "embedding": 1, "morphometry": 2, "matching": 3, "outline": 1, "light": 1}
+REVISIONS = {"pictures": 1, "fits": 3, "embedding": 1, "morphometry": 3, "matching": 3, "outline": 1, "light": 1}
 
 
 def result_key(method: str, *inputs: object) -> str:

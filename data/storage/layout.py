@@ -12,6 +12,7 @@ LABELS = "labels.sqlite"
 DEMO_CATALOGUE = Path("simulated", "catalogue.csv")
 
 FEATURES, MORPHOMETRY_TABLE, COLOURS_TABLE, PANELS = "features.zarr", "morphometry.parquet", "colours.parquet", "panels"
+MASKS = "masks"
 SPLIT, SPLIT_RECORD, LEAK_FREE_SPLIT = "split.csv", "split.json", "split-leak-free.csv"
 BACKBONE, MODEL, STUDY = "backbone", "model", "study"
 
@@ -30,6 +31,6 @@ MODEL_OUTPUTS = (
 ABLATION_OUTPUTS = (ABLATION, f"{FIGURES}/ablation")
 # All that belongs to one SOURCE.
 OUTPUTS = (
-    *(FEATURES, MORPHOMETRY_TABLE, COLOURS_TABLE, PANELS, BACKBONE, SPLIT, SPLIT_RECORD, LEAK_FREE_SPLIT),
+    *(FEATURES, MORPHOMETRY_TABLE, COLOURS_TABLE, PANELS, MASKS, BACKBONE, SPLIT, SPLIT_RECORD, LEAK_FREE_SPLIT),
     *(RUN_RECORD, STUDY, *MODEL_OUTPUTS, *ABLATION_OUTPUTS),
 )

@@ -10,11 +10,13 @@ from urllib.parse import quote
 import numpy as np
 from matplotlib import patches
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from scipy import ndimage
 
 from fusion.data.arrays import BoolArray, FloatArray
 from fusion.data.errors import FusionError, GalaxyError, examples
+from fusion.data.images.lights import CLASSES
 from fusion.data.sources.binding import Columns, open_job
 from fusion.data.sources.source import Source
 from fusion.data.storage import layout
@@ -23,6 +25,7 @@ from fusion.morphometry.apertures import Ellipse
 from fusion.morphometry.cutouts import cutout_scene, load, naming, pixel_kind
 from fusion.morphometry.engine import Analysis, analyse
 from fusion.morphometry.flags import Flag, UnmeasurableError
+from fusion.morphometry.masks import masks_file, write_masks
 from fusion.morphometry.radii import PETROSIAN_EXTENT
 from fusion.morphometry.rendering import require_invertible
 from fusion.morphometry.result import STATISTICS
@@ -31,6 +34,7 @@ from fusion.morphometry.settings import DEFAULTS, MorphometrySettings
 from fusion.morphometry.smoothness import BOXCAR_FRACTION, clumps
 
 SYMBOLS = dict(zip(STATISTICS, ("C", "A", "S", "Gini", "M20"), strict=True))
+OWNER_COLOURS = "#56b4e9", "#d55e00", "#f0e442", "black"
 
 
 def write_panels(
@@ -40,8 +44,9 @@ def write_panels(
     *,
     settings: MorphometrySettings = DEFAULTS,
     columns: Columns = None,
+    save_masks: bool = False,
 ) -> list[Path]:
-    """Draw ``panels/ID.png`` in the work folder for each id, and return the paths."""
+    """Draw ``panels/ID.png`` in the work folder for each id, with its masks if asked, and return the paths."""
     paths = []
     with open_job(source, workdir, columns) as (folder, opened):
         galaxies = {galaxy.id: galaxy for galaxy in opened.galaxies()}
@@ -63,6 +68,8 @@ def write_panels(
             paths.append(folder / layout.PANELS / f"{quote(name, safe='+')}.png")
             with atomic_path(paths[-1]) as partial:
                 figure.savefig(partial, format="png", dpi=110)
+            if save_masks:
+                paths.append(write_masks(folder.path, name, masks_file(cutout, scene)))
     return paths
 
 
@@ -70,8 +77,8 @@ def plot_panel(scene: Scene, title: str = "", kind: str = "linear") -> Figure:
     """Show what a scene's statistics were measured on. ``kind`` is its kind of pixels."""
     analysis = analyse(scene)
     stamp, result = analysis.stamp, analysis.result()
-    figure = Figure(figsize=(14, 4.5), layout="constrained")
-    whole, apertures, rotated, clumpy = figure.subplots(1, 4)
+    figure = Figure(figsize=(17, 4.5), layout="constrained")
+    whole, owners, apertures, rotated, clumpy = figure.subplots(1, 5)
     origin: Literal["lower", "upper"] = "lower" if kind == "linear" else "upper"
     top = float(np.abs(stamp.pixels[stamp.source]).max()) or 1.0
     softening = top if kind == "display" else max(2 * np.nan_to_num(result.sky_sigma), top / 1000)
@@ -81,8 +88,11 @@ def plot_panel(scene: Scene, title: str = "", kind: str = "linear") -> Figure:
         axes.imshow(np.arcsinh(image / softening), cmap="gray", vmin=-0.08 * high, vmax=high, origin=origin)
         axes.imshow(hidden[..., None] * np.array([1, 0.15, 0.1, 0.4]), origin=origin)
 
-    others = (scene.segmap != 0) & (scene.segmap != scene.label)
-    show(whole, np.nan_to_num(scene.image), others if scene.mask is None else others | scene.mask)
+    observed = scene.image if scene.crowding is None or scene.crowding.observed is None else scene.crowding.observed
+    show(whole, np.nan_to_num(observed), scene.ignored())
+    if (blended := scene.blended() & ~scene.ignored()).any():
+        _outline(whole, blended, "orange", "restored")
+    _draw_owners(owners, scene, origin)
     _outline(whole, scene.segmap == scene.label, "lime", "target")
     if stamp.sky_box is not None:
         y, x = (outer.start + inner.start - 0.5 for outer, inner in zip(stamp.box, stamp.sky_box, strict=True))
@@ -98,7 +108,13 @@ def plot_panel(scene: Scene, title: str = "", kind: str = "linear") -> Figure:
         for axes in (apertures, rotated, clumpy):
             axes.set(xlim=(x - reach, x + reach), ylim=(y - up, y + up), aspect="equal")
 
-    titles = "Segmentation (masked in red)", "Apertures", "Image − image turned by 180°", "Light above the boxcar mean"
+    titles = (
+        "As observed (masked in red)",
+        "Whose light",
+        "As measured",
+        "Image − image turned by 180°",
+        "Light above the boxcar mean",
+    )
     for axes, text in zip(figure.axes, titles, strict=True):
         axes.set(title=text, xticks=[], yticks=[])
         if axes.get_legend_handles_labels()[0]:
@@ -111,6 +127,18 @@ def plot_panel(scene: Scene, title: str = "", kind: str = "linear") -> Figure:
     cautions = ", ".join(sorted(result.cautions)) or "none"
     figure.supxlabel(f"Pixels: {kind}.  S/N a pixel: {result.sn_per_pixel:.1f}.  Cautions: {cautions}.", size="medium")
     return figure
+
+
+def _draw_owners(axes: Axes, scene: Scene, origin: Literal["lower", "upper"]) -> None:
+    if scene.crowding is None:
+        axes.text(0.5, 0.5, "The U-Net was not used", ha="center", transform=axes.transAxes)
+        axes.set_aspect("equal")
+        return
+    box, _ = scene.crowding.lights.window.overlap(scene.image.shape)
+    colours = np.array([to_rgb(colour) for colour in OWNER_COLOURS])
+    axes.imshow((np.moveaxis(scene.crowding.probabilities()[:, *box], 0, -1) @ colours).clip(0, 1), origin=origin)
+    for name, colour in zip(CLASSES[:-1], OWNER_COLOURS, strict=False):
+        axes.plot([], [], "s", color=colour, label=name)
 
 
 def _outline(axes: Axes, region: BoolArray, colour: str, label: str) -> None:

@@ -44,9 +44,9 @@ def test_the_table_records_its_pixels_and_settings(catalogue, tmp_path):
     measure_morphometry(catalogue, tmp_path / "run", settings=settings, workers=1)
     table, metadata = read_parquet(tmp_path / "run" / "morphometry.parquet")
     assert list(table["id"]) == list(open_source(catalogue).table.index)
-    blended = table["gini_flag"] == "blended"
-    assert list(open_source(catalogue).table["label"][blended.to_numpy()]) == ["merger"]
-    assert table.loc[~blended, [*STATISTICS, "gini_error"]].notna().all(axis=None)
+    crowded = table["cautions"].str.contains("crowded")
+    assert "merger" in list(open_source(catalogue).table["label"][crowded.to_numpy()])
+    assert table[[*STATISTICS, "gini_error"]].notna().all(axis=None)
     assert (metadata["pixel_kind"], metadata["simulated"]) == ("inverted", True)
     assert MorphometrySettings(**json.loads(json.dumps(metadata["settings"]))) == settings
 
@@ -165,7 +165,7 @@ def test_the_command_reports_and_draws_a_panel(catalogue, tmp_path):
     (catalogue.parent / "images" / "sim-000002.jpg").write_bytes(b"not a picture")
     command = ["morphometry", str(catalogue), "-w", str(tmp_path / "run")]
     output = CliRunner().invoke(app, command).stdout
-    assert "4 of 6 galaxies" in output and "blended" in output
+    assert "5 of 6 galaxies" in output and "crowded" in output
     assert "sim-000002" in output and "display stretch" in output
     CliRunner().invoke(app, [*command, "--panel", "sim-000001"], catch_exceptions=False)
     with Image.open(tmp_path / "run" / "panels" / "sim-000001.png") as panel:

@@ -17,10 +17,10 @@ def test_the_sky_is_subtracted_from_unsigned_counts(galaxy, five):
 
 
 @pytest.mark.parametrize(("x", "y", "flux"), [(85, 20, 1e4), (32, 44, 3e3), (50, 72, 1e6)])
-def test_stars_are_masked_wherever_they_lie(galaxy, star, x, y, flux):
+def test_stars_are_left_out_wherever_they_lie(galaxy, star, x, y, flux):
     image = galaxy + star(x, y, flux)
     scene = make_scene(image)
-    assert scene.mask[y, x]
+    assert (scene.mask | scene.blended())[y, x]
     assert not scene.mask[47:54, 47:54].any()
     assert measure(image).concentration == pytest.approx(measure(galaxy).concentration, abs=0.08)
 
@@ -29,7 +29,7 @@ def test_a_clumpy_disc_is_not_shredded(sersic, noise):
     clumps = [(round(50 + 16 * np.cos(angle)), round(50 + 16 * np.sin(angle))) for angle in range(6)]
     image = sersic(radius=14, flux=6e4) + sum(sersic(radius=2, x=x, y=y, flux=900) for x, y in clumps) + noise()
     scene = make_scene(image)
-    assert all(scene.segmap[y, x] == scene.label for x, y in clumps)
+    assert all(scene.segmap[y, x] == scene.label and not scene.blended()[y, x] for x, y in clumps)
 
 
 def test_a_dust_lane_or_a_bad_row_does_not_halve_a_disc(sersic, noise):
@@ -41,11 +41,13 @@ def test_a_dust_lane_or_a_bad_row_does_not_halve_a_disc(sersic, noise):
         assert scene.segmap[46, 50] == scene.segmap[54, 50] == scene.label
 
 
-def test_a_merging_companion_is_kept_and_a_distant_one_masked(sersic, noise):
+def test_a_merging_companion_is_kept_if_asked_and_a_distant_one_masked(sersic, noise):
     close, distant = (sersic(radius=5) + sersic(radius=4, x=x, y=50, flux=2e4) + noise() for x in (66, 88))
-    assert make_scene(close).segmap[50, 66] == 1
-    assert make_scene(distant).mask[50, 88]
-    assert measure(close).m20 > measure(distant).m20 + 0.4
+    joined = make_scene(close, join_companions=True)
+    assert joined.segmap[50, 66] == 1
+    assert make_scene(distant, join_companions=True).mask[50, 88]
+    assert measure(joined.image, joined.segmap).m20 > measure(distant).m20 + 0.4
+    assert measure(close).m20 == pytest.approx(measure(distant).m20, abs=0.15)
 
 
 def test_a_position_picks_the_target(sersic, noise):
