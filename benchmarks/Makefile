@@ -111,7 +111,8 @@ $(PYTHON) benchmarks/morphometry_speed.py $(DATA)
 $(PYTHON) benchmarks/morphometry_agreement.py $(DATA)
 $(PYTHON) benchmarks/morphometry_saturation.py $(DATA)
 $(PYTHON) benchmarks/morphometry_errors.py
-$(PYTHON) benchmarks/morphometry_neighbours.py $(DATA)
+$(PYTHON) benchmarks/morphometry_crowding.py $(DATA)
+$(PYTHON) benchmarks/morphometry_isolated.py $(DATA)
 $(PYTHON) benchmarks/morphometry_renderings.py $(DATA)
 endef
 

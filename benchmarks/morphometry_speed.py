@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,9 +18,10 @@ import statmorph
 from morphometry_sets import galaxies_of, scenes_of
 from threadpoolctl import threadpool_limits
 
-from fusion.morphometry import STATISTICS, measure
+from fusion.data.images.cutout import Cutout
+from fusion.morphometry import STATISTICS, measure, measure_cutout
+from fusion.morphometry.cutouts import cutout_scene, load
 from fusion.morphometry.extended import run_statmorph
-from fusion.morphometry.scene import Scene
 
 POOL = 100
 REPEATS = 5
@@ -44,22 +46,24 @@ def milliseconds(call: Callable[[], object], repeats: int = 1) -> float:
     return 1000 * (time.process_time() - start) / repeats
 
 
-def time_scenes(scenes: list[Scene]) -> dict[str, float]:
-    """Return each engine's mean time a galaxy on the same image, segmap and mask."""
+def time_scenes(cutouts: list[Cutout]) -> dict[str, float]:
+    """Return each engine's mean time a galaxy on the same image, segmap and mask, and ours from the bare image."""
     rows = []
-    for scene in scenes:
+    for cutout in cutouts:
+        scene = cutout_scene(cutout)
         ours = partial(measure, scene.image, scene.segmap, scene.label, scene.mask)
         rows.append(
             {
                 "rp (px)": ours().rpetro_circ,
                 "measure (ms)": milliseconds(ours, REPEATS),
+                "whole step (ms)": milliseconds(partial(measure_cutout, cutout), REPEATS),
                 "statmorph (ms)": milliseconds(partial(run_statmorph, scene)),
                 "five only (ms)": milliseconds(partial(run_statmorph, scene, FiveOnly)),
             }
         )
     mean = pd.DataFrame(rows).mean()
     ratios = {f"× {name}": mean[f"{name} (ms)"] / mean["measure (ms)"] for name in ("statmorph", "five only")}
-    return {**mean, **ratios}
+    return {**mean, **ratios, "whole step × statmorph": mean["statmorph (ms)"] / mean["whole step (ms)"]}
 
 
 def time_command(catalogue: Path) -> float:
@@ -79,14 +83,15 @@ def main() -> None:
     count, groups = arguments.galaxies, {}
     for name in ("fits", "galaxy10-1000"):
         galaxies = galaxies_of(arguments.data, name)
-        scenes = [scene for _, scene in scenes_of(galaxies[:: max(1, len(galaxies) // POOL)])]
-        scenes.sort(key=lambda scene: (scene.segmap == scene.label).sum())
-        groups[f"{name}, smallest"] = scenes[:count]
-        groups[f"{name}, typical"] = scenes[(len(scenes) - count) // 2 :][:count]
-        groups[f"{name}, largest"] = scenes[-count:]
+        pool = {galaxy.id: galaxy for galaxy in galaxies[:: max(1, len(galaxies) // POOL)]}
+        areas = {key: (scene.segmap == scene.label).sum() for key, scene in scenes_of(list(pool.values()))}
+        cutouts = [replace(load(pool[key]), segmap=None) for key in sorted(areas, key=areas.__getitem__)]
+        groups[f"{name}, smallest"] = cutouts[:count]
+        groups[f"{name}, typical"] = cutouts[(len(cutouts) - count) // 2 :][:count]
+        groups[f"{name}, largest"] = cutouts[-count:]
     with threadpool_limits(1):
-        run_statmorph(groups["fits, smallest"][0])
-        table = pd.DataFrame({name: time_scenes(scenes) for name, scenes in groups.items()}).T
+        run_statmorph(cutout_scene(groups["fits, smallest"][0]))
+        table = pd.DataFrame({name: time_scenes(cutouts) for name, cutouts in groups.items()}).T
     print(table.round(1).to_string())
 
     catalogue = arguments.data / "galaxy10-1000" / "catalogue.csv"
