@@ -92,7 +92,6 @@ def measure_conclusions(results: Results, size: int, simulated: Path) -> None:
 def measure_shipped(results: Results, size: int, source: Path) -> None:
     """Time what reads images with the shipped weights. `adapt` finds the embeddings of `predict` in the cache."""
     top, zoo = results.folder / str(size), ("--model", "galaxy-zoo")
-    results.measure("`run` --backbone fast", size, top / "fast", source, "--backbone", "fast")
     results.measure("`predict` --model galaxy-zoo", size, top / "zoo", source, *zoo, "--out", top / "zoo.parquet")
     results.measure("`adapt` --model galaxy-zoo, cached", size, top / "zoo", source, *zoo)
 

@@ -40,7 +40,7 @@ def _mix_rows(rows: ByteArray, first: int, start: float, step: float, out: ByteA
 
 def _down(image: ByteArray, first: int, start: float, step: float, count: int) -> ByteArray:
     out = np.empty((count, *image.shape[1:]), np.uint8)
-    rows = np.require(image, requirements="CW").reshape(len(image), -1)
+    rows = np.require(image, requirements=("C", "W")).reshape(len(image), -1)
     _mix_rows(rows, first, float(start), step, out.reshape(count, -1))
     return out
 

@@ -24,7 +24,7 @@ def _intensity(image: FloatArray) -> FloatArray:
     return np.maximum(image @ np.full((3, 1), 1 / 3, np.float32), 1e-4)
 
 
-def _resampled(rgb: ByteArray, rng: np.random.Generator) -> ByteArray:
+def _resampled(rgb: ByteArray, rng: np.random.Generator) -> Any:
     """Cut a square from the middle, and give it larger pixels."""
     height, width = rgb.shape[:2]
     field = round(min(height, width) * rng.uniform(*FIELDS))
