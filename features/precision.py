@@ -89,8 +89,8 @@ def without_tf32() -> Iterator[None]:
     Torch rounds convolutions to TF32's 10 bits by default, and matrix products too if any library has asked for that.
     """
     with ExitStack() as stack:
-        operations: Any
-        for operations in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+        backends: Any = torch.backends
+        for operations in (backends.cuda.matmul, backends.cudnn.conv):
             stack.callback(setattr, operations, "fp32_precision", operations.fp32_precision)
             operations.fp32_precision = "ieee"
         yield

@@ -1,3 +1,4 @@
+import gc
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from fusion.data.sources.simulate import simulate_survey
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+# A worker ends up holding millions of objects, which the collector would otherwise walk again and again.
+gc.set_threshold(100_000)
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

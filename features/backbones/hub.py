@@ -60,7 +60,7 @@ def fetch(repo: str, *files: str, weights: bool = False) -> Path:
     except Exception as error:
         raise FusionError(
             f"backbone {repo!r} is not a folder and cannot be downloaded ({str(error).strip().splitlines()[0]}).\n"
-            f"Without a network, copy {WEIGHTS} (or else {PICKLED_WEIGHTS}) and the .json files from "
+            f"Without a network, copy {WEIGHTS} (or else {PICKLED_WEIGHTS}), {CONFIG} and any other .json files from "
             f"https://huggingface.co/{repo} into a folder and pass it as --backbone."
         ) from error
     return Path(paths[0]).parent

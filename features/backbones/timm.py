@@ -91,8 +91,9 @@ class Timm(Family):
     def build(self, config: Config, settings: EncoderSettings, state: State | None) -> Encoder:
         import timm
 
-        grey, arguments = _is_grey(config, state), {**config.get("model_args", {}), "num_classes": 0}
-        network = timm.create_model(config["architecture"], **arguments | ({"in_chans": 1} if grey else {}))
+        grey = _is_grey(config, state)
+        arguments: Config = {**config.get("model_args", {}), "num_classes": 0, **({"in_chans": 1} if grey else {})}
+        network = timm.create_model(config["architecture"], **arguments)
         return _encoder(network, config, settings, grey).holding(state)
 
     def build_published(self, backbone: Backbone, settings: EncoderSettings) -> Encoder:

@@ -107,7 +107,8 @@ def _where_it_looked(
             heat: ByteArray = colormaps["inferno"](weight, bytes=True)[..., :3]
             # A study's cell sees one channel.
             shown = np.broadcast_to(frame, heat.shape)
-            cards.append(([cutout, shown, (0.7 * heat + 0.3 * shown).astype(np.uint8)], _lines(row)))
+            pictures: list[page.Picture | ByteArray] = [cutout, shown, (0.7 * heat + 0.3 * shown).astype(np.uint8)]
+            cards.append((pictures, _lines(row)))
     yield page.gallery(cards)
     yield page.text(
         "The surest galaxy of several classes: its cutout, the frame that the backbone saw, and in bright colours the "

@@ -229,9 +229,13 @@ def _render(item: Item, folder: Path, stamp: str) -> Item:
     if item["kind"] != "figure":
         return item
     drawn, stream = item.pop("drawn"), io.BytesIO()
+    # Left on, the layout would cost each of the two files a whole drawing more.
+    (arrangement := drawn.get_layout_engine()).execute(drawn)
+    drawn.set_layout_engine(None)
     drawn.savefig(stream, format="png", dpi=110, metadata={"Software": None})
     if stamp:
         stamp_on(drawn, stamp)
+        arrangement.execute(drawn)
     drawn.savefig(folder / f"{item['name']}.pdf", metadata={"CreationDate": None})
     return {**item, "png": base64.b64encode(stream.getvalue()).decode()}
 

@@ -117,10 +117,12 @@ def test_killing_a_worker_loses_nothing(cluster, finished, survey, backbone, tmp
     def die_in_the_second_batch():
         from fusion.data.compute import mapping
 
-        load = mapping._load
+        load, loaded = mapping._load, []
 
         def once(*arguments):
-            mapping._load = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+            if loaded:
+                os.kill(os.getpid(), signal.SIGKILL)
+            loaded.append(True)
             return load(*arguments)
 
         mapping._load = once

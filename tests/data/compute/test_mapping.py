@@ -8,6 +8,7 @@ from fusion.data.compute.mapping import Task
 from fusion.data.errors import FusionError
 from fusion.data.images.galaxy import Galaxy
 from fusion.data.images.mapping import map_galaxies
+from fusion.data.sources.binding import bind, bound_source
 from fusion.data.storage.atomic import atomic_path
 from fusion.data.storage.currency import REVISIONS
 from fusion.data.storage.stores import read_json, read_parquet, write_parquet
@@ -91,12 +92,12 @@ def test_newer_and_damaged_stores_are_refused_by_name(tmp_path):
 
 def test_a_work_folder_refuses_a_second_source(job, own_survey):
     with open_workdir(job) as workdir, pytest.raises(FusionError, match="holds work on"):
-        workdir.bind(own_survey)
+        bind(workdir, own_survey)
 
 
 def test_a_copied_project_uses_its_own_catalogue(own_survey, tmp_path):
     with open_workdir(own_survey.parent / "run") as workdir:
-        workdir.bind(own_survey)
+        bind(workdir, own_survey)
     copy = shutil.copytree(own_survey.parent, tmp_path / "copy")
     with open_workdir(copy / "run") as workdir:
-        assert workdir.source().path.samefile(copy / "catalogue.csv")
+        assert bound_source(workdir).path.samefile(copy / "catalogue.csv")

@@ -93,8 +93,8 @@ def test_a_copied_model_predicts_without_the_folder_of_its_backbone(vit, survey,
 
 def test_a_fine_tuned_model_opens_with_its_new_weights(vit, survey, tmp_path):
     with pytest.raises(fusion.FusionError, match="Use --model transformers"):
-        fusion.finetune(survey[0], tmp_path / "run", backbone=vit)
-    done = fusion.finetune(survey[0], tmp_path / "run", model="transformers", backbone=vit, epochs=1)
+        fusion.finetune(survey[0], tmp_path / "run", model="dinov2", backbone=vit)
+    done = fusion.finetune(survey[0], tmp_path / "run", backbone=vit, epochs=1)
     before, after = (
         backbone.load(backbone.settings_for(None)).network.state_dict()
         for backbone in map(open_backbone, (vit, done.folder))

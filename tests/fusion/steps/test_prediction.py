@@ -67,7 +67,7 @@ def test_new_galaxies_with_the_same_ids_need_no_photometry(job, fresh):
     assert set(table["pixel_kind"]) == {"display"}
     assert set(table["leakage"]) == {"clean"}
     assert table["g_r"].isna().all()
-    assert set(table.loc[table["gini"].isna(), ["label", "gini_flag"]].agg(" ".join, axis=1)) == {"merger blended"}
+    assert table["gini"].notna().all()
 
 
 def test_arrays_and_dataframes_give_what_files_give(job, fresh):
