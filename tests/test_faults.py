@@ -274,7 +274,8 @@ COMMANDS = {
     "run": "run {source} --backbone {backbone} --precision fp32 --views 2",
     "demo": "demo --galaxies 60 --backbone {backbone}",
 }
-IN_STEPS = {"study", "larger-study", "run", "demo"}
+# The last three write several files outside the work folder, where only each file can be whole.
+IN_STEPS = {"study", "larger-study", "run", "demo", "similar", "outliers", "fractions"}
 
 
 @pytest.fixture

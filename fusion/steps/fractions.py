@@ -125,6 +125,9 @@ def fractions(
         "plot": plot and str(plot),
         "units": units,
     }
+    if plot is not None:
+        # A kill must not leave the last plot beside this table.
+        Path(plot).unlink(missing_ok=True)
     if out is not None:
         write_table(result, out, result.attrs)
     if plot is not None:

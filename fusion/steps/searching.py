@@ -98,6 +98,8 @@ class Search:
         rows, copies = self._sieve.without_copies(scores, top, np.vstack([vectors, counter_vectors]), roster)
         table = self._table(rows, scores, like=liked, unlike=unliked, copies=list(self.space.ids[copies]))
         if out is not None:
+            # A kill must not leave the last search's page beside this one's table.
+            page_of(Path(out)).unlink(missing_ok=True)
             write_table(table, out, table.attrs)
             write_similar(page_of(Path(out)), self.source, table, sources, counter_sources)
         return table
@@ -110,6 +112,8 @@ class Search:
         table = self._table(rows, scores, images_checked=bool(self.source.cutouts))
         faulty = dict(reasons.items()) | {name: f"unusable: {why}" for name, why in self._about["failures"].items()}
         if out is not None:
+            for earlier in (page_of, artefacts_of):
+                earlier(Path(out)).unlink(missing_ok=True)
             write_table(table, out, table.attrs)
             apart = pd.DataFrame({"id": list(faulty), "artefact": list(faulty.values())}, dtype=str)
             apart = self._carried(apart.assign(score=pd.Series(scores[self.space.rows(reasons.index)])))
