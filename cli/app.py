@@ -1,6 +1,5 @@
 """The entry point. Commands import the library when they run, so that --help stays quick."""
 
-import atexit
 import gc
 import io
 import sys
@@ -111,9 +110,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Windows redirects output in an encoding that lacks − and ″.
         sys.stdout.reconfigure(errors="backslashreplace")
     if arguments is None:
-        # Torch's import makes a million lasting objects. Searching them for cycles took a second, and again at exit.
+        # Torch's import makes a million lasting objects. Searching them for cycles took a second.
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
     try:
         app(arguments, "fusion")
     except BaseException as error:

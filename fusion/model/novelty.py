@@ -55,6 +55,11 @@ class Novelty:
     spread: float
     slack: float = 1.0
 
+    @property
+    def knows_classes(self) -> bool:
+        """Whether it has the classes' means, without which no `shift` can be measured."""
+        return bool(len(self.counts) and self.spread > 0)
+
     @cached_property
     def whitening(self) -> FloatArray:
         """The whole matrix."""
@@ -101,7 +106,7 @@ class Novelty:
         count = len(embeddings)
         if special.bdtrc(flagged - 1, count, FLAGGED_SHARE) < SIGNIFICANCE:
             return f"{flagged / count:.0%} of it is flagged, as with another survey, another stretch or much junk"
-        if count >= FEWEST_IN_BATCH and len(self.counts) and self.spread > 0:
+        if count >= FEWEST_IN_BATCH and self.knows_classes:
             shift, chance = self.shift(embeddings)
             if shift > max(LEAST_SHIFT + chance, TIMES_CHANCE * chance):
                 return (

@@ -10,7 +10,8 @@ type Record = Mapping[str, Any]
 
 def change_words(shift: Record, dropped: Mapping[str, str]) -> Iterator[str]:
     """Say how the new survey differs from the old, and which inputs it cannot give."""
-    found = f"the source is unlike the old model's galaxies: {shift['finding']}" if shift["finding"] else "none found"
+    nothing = "none found" if shift["distance"] is not None else "few galaxies are flagged, and no other test applies"
+    found = f"the source is unlike the old model's galaxies: {shift['finding']}" if shift["finding"] else nothing
     yield f"Shift: {found}."
     tests = ", ".join(f"{share:.0%} by '{reason}'" for reason, share in shift["reasons"].items() if share >= 0.005)
     yield f"  Flagged as unlike its training set: {shift['flagged']:.0%}{f' ({tests})' * bool(tests)}."

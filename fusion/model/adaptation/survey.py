@@ -77,7 +77,7 @@ def shift_of(old: Classifier, job: Job) -> Shift:
     ids = _some(job)
     embeddings = job.stored(ids)[IMAGE]
     novelty, reasons = old.novelty(embeddings, looks(job.sample.roster.loc[ids]))
-    flagged, measurable = int((novelty > 1).sum()), len(ids) > 1 and old.novelty.spread > 0
+    flagged, measurable = int((novelty > 1).sum()), len(ids) > 1 and old.novelty.knows_classes
     distance, chance = map(float, old.novelty.shift(embeddings)) if measurable else (None, None)
     shares = {reason: reasons.count(reason) / len(ids) for reason in sorted(set(reasons) - {""})}
     return Shift(old.novelty.of_batch(embeddings, flagged), flagged / len(ids), shares, distance, chance)

@@ -53,6 +53,9 @@ def test_it_classifies_real_galaxies_of_another_survey(real_data, command):
     assert not table["unlike_batch"].any()
     means = table.groupby(truth)[["smooth-or-features_smooth_fraction", "edgeon_yes_fraction"]].mean()
     assert means.idxmax().tolist() == ["round", "edge-on"]
+    # The model keeps no class means, so it must not claim that a survey lies among them.
+    status, said, _ = command("adapt", "new.csv", "--model", "galaxy-zoo")
+    assert (status, "no other test applies" in said, "nearest mix" in said) == (0, True, False)
 
 
 def test_a_folder_of_that_name_is_the_users_own_only_if_it_holds_a_model(job, monkeypatch):
