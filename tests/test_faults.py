@@ -39,6 +39,8 @@ DELETIONS = {"os.remove", "os.rmdir", "shutil.rmtree"}
 SHELVES = {"run", "figures", "earlier", "panels", "study", "cells", "galaxy10"}
 # A study records how long its cells took, so of these files only the presence is compared.
 TIMED = re.compile(r"study/(report\.html|figures/paper/\.section\.json|results\.zarr/seconds\w*/[\d.]+)$")
+# What is left of the files that --out names, which lie outside the work folder and its lock.
+OUTSIDE = re.compile(r"\.\.?out(-artefacts)?\.")
 _watchers = []
 
 
@@ -205,7 +207,7 @@ class Trial:
             assert status == self.status, errors
             assert stores(self.folder) == self.after
             # Only a writer that held no lock leaves anything: the next cannot know that it is dead.
-            assert not [name for name in hidden(self.folder) - self.left if not name.startswith((".out.", "..out."))]
+            assert not [name for name in hidden(self.folder) - self.left if not OUTSIDE.match(name)]
 
     def kill(self, count):
         for copy in self.kills:
