@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from galaxy_zoo import FIVE
 
 from fusion.data.splits.scores import balanced_accuracy
 from fusion.data.storage.workdir import Workdir
@@ -28,13 +29,6 @@ from fusion.model.sampling import PASSES, sample_logits
 from fusion.model.saved import SavedModel
 from fusion.model.target import Coverage
 
-FIVE = {
-    "Round Smooth": "round",
-    "In-between Round Smooth": "in-between",
-    "Cigar Shaped Smooth": "cigar",
-    **dict.fromkeys(("Edge-on with Bulge", "Edge-on without Bulge"), "edge-on"),
-    **dict.fromkeys(("Barred Spiral", "Unbarred Loose Spiral", "Unbarred Tight Spiral"), "spiral"),
-}
 TARGET = Classes(tuple(dict.fromkeys(FIVE.values())))
 
 
