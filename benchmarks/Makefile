@@ -12,10 +12,10 @@ NAMES := galaxy-zoo extraction accuracy framing labels ablation junk dropout tra
 NAMES += search search-speed
 NAMES += fractions
 NAMES += explore
-NAMES += epistemic adaptation
+NAMES += epistemic adaptation fast
 
-# Not part of all: one is a share of further, and the other needs a GPU.
-BY_NAME := quick gpu
+# Not part of all: one is a share of further, one needs a GPU, and the others the galaxies of Dai & Tong (2018) in LARGE.
+BY_NAME := quick gpu large learning-curve
 
 .PHONY: all $(NAMES) $(BY_NAME)
 .NOTPARALLEL:
@@ -42,6 +42,19 @@ define extraction
 rm -rf $(OUT)/galaxy10
 $(PYTHON) benchmarks/extraction.py $(GALAXY10) $(OUT)/galaxy10 $(PHOTOMETRY)
 endef
+
+define fast
+$(PYTHON) benchmarks/fast_extraction.py $(DATA)/gz2-fractions-5000/images 384
+$(FUSION) run $(GALAXY10) $(PHOTOMETRY) --cv 5 --backbone fast -w $(OUT)/fast
+endef
+
+define large
+$(FUSION) run $(LARGE) --backbone fast -w $(OUT)/large
+$(FUSION) run $(LARGE) --backbone fast --finetune -w $(OUT)/large
+endef
+
+$(OUT)/learning-curve.txt: | $(OUT)/large.txt
+learning-curve = $(PYTHON) benchmarks/learning_curve.py $(LARGE) $(OUT)/large/split.csv $(OUT)/curve --backbone fast
 
 define gpu
 rm -rf $(OUT)/gpu

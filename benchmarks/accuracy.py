@@ -1,6 +1,6 @@
 """Cross-validated accuracy of the defaults on a labelled source.
 
-    python benchmarks/accuracy.py SOURCE WORKDIR [--photometry TABLE] [--views N] [--pooling cls]
+    python benchmarks/accuracy.py SOURCE WORKDIR [--photometry TABLE] [--views N] [--pooling cls] [--backbone fast]
 
 It prints the mean over three seeds of `train --stratified --cv 5`, and the uncertainty figures of the last.
 """
@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fusion
+from fusion.features.backbones.backbone import DEFAULT_BACKBONE
 
 SEEDS = (0, 1, 42)
 
@@ -44,8 +45,10 @@ def main():
     parser.add_argument("--photometry")
     parser.add_argument("--views", type=int, default=1)
     parser.add_argument("--pooling")
+    parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     given = parser.parse_args()
-    features = fusion.extract_features(given.source, given.workdir, views=given.views, pooling=given.pooling).features
+    options = {"backbone": given.backbone, "views": given.views, "pooling": given.pooling}
+    features = fusion.extract_features(given.source, given.workdir, **options).features
     labels = fusion.open_source(given.source).table.loc[features.ids, "label"].to_numpy(str)
     print(f"linear probe: {probe_accuracy(features.embeddings, labels):.3f}")
     print(f"balanced accuracy: {in_words(fused_accuracy(given.source, given.workdir, given.photometry))}")

@@ -1,14 +1,15 @@
 """Time extraction on a GPU beside transformers' DINOv2 and timm's ConvNeXt-nano: `gpu.py IMAGES FOLDER`.
 
-All have random weights, which cost what real ones do, and go from JPEG files to an array on disk. The peers run in
-half precision behind a loader process a core. IMAGES are repeated, with a counter after their last byte so that no
-cache can help. FOLDER must be new.
+All but `fast` have random weights, which cost what real ones do. They go from JPEG files to an array on disk.
+The peers run in half precision behind a loader process a core. IMAGES are repeated, with a counter after their last
+byte so that no cache can help. FOLDER must be new.
 """
 
 import argparse
 import itertools
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,8 +71,8 @@ def main():
         )
         np.save(given.folder / "peer.npy", torch.cat([embed(frames) for frames in loader]).numpy())
 
-    def row(name, embed, whole):
-        frames = torch.zeros(BATCH, 224, 224, 3, dtype=torch.uint8)
+    def row(name, embed, whole, side=224):
+        frames = torch.zeros(BATCH, side, side, 3, dtype=torch.uint8)
         alone = min(seconds(embed, frames) for _ in range(10))
         print(f"| {name} | {len(paths) / whole():,.0f} | {BATCH / alone:,.0f} |", flush=True)
 
@@ -80,10 +81,11 @@ def main():
     for name, network in {"transformers' DINOv2": dinov2, "ConvNeXt-nano": convnext}.items():
         embed = peer(network)
         row(name, embed, lambda embed=embed: seconds(through_loader, embed))
-    opened = open_backbone(weights)
-    runner = precision.fastest_correct(opened.load(opened.settings_for(None)), opened.family, device)
-    work = given.folder / "work"
-    row(f"ours, {runner.precision}", runner, lambda: seconds(fusion.extract_features, images, work, backbone=weights))
+    for name, backbone in {"our default": weights, "our fast": "fast"}.items():
+        opened = open_backbone(backbone)
+        runner = precision.fastest_correct(opened.load(opened.settings_for(None)), opened.family, device)
+        whole = partial(seconds, fusion.extract_features, images, given.folder / name, backbone=backbone)
+        row(f"{name}, {runner.precision}", runner, whole, runner.encoder.settings.size)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ FoldsOption = Annotated[
 PhotometryOption = Annotated[Path | None, typer.Option(metavar="TABLE", help="SDSS u, g and r, with ids or positions.")]
 BackboneOption = Annotated[
     str | None,
-    typer.Option(metavar="NAME|DIR", help="A DINOv2 size, a timm or transformers model, or a folder of weights."),
+    typer.Option(metavar="NAME|DIR", help="fast, a DINOv2 size, a timm or transformers model, or a folder of weights."),
 ]
 PoolingOption = Annotated[
     Literal["centre", "cls"] | None,

@@ -34,7 +34,7 @@ def finetune(
     source: common.SourceArgument,
     workdir: common.WorkdirOption = DEFAULT_WORKDIR,
     model: Annotated[
-        Literal["dinov2", "efficientnet-b0", "simple-cnn", "transformers"] | None,
+        Literal["dinov2", "fast", "efficientnet-b0", "simple-cnn", "transformers"] | None,
         typer.Option(help="What to train. Default: what fits --backbone, or else dinov2."),
     ] = None,
     split: common.SplitOption = None,
@@ -48,13 +48,13 @@ def finetune(
     learning_rate: Annotated[
         float | None, typer.Option(help="The peak learning rate. Default: the model's own.")
     ] = None,
-    batch_size: Annotated[int, typer.Option(help="Images a step.")] = 16,
+    batch_size: Annotated[int | None, typer.Option(help="Images a step. Default: the model's own.")] = None,
     pooling: common.PoolingOption = None,
     seed: common.SeedOption = 42,
     workers: Annotated[int | None, typer.Option(min=0, help="Loader processes; the result is the same.")] = None,
     columns: common.ColumnOption = None,
 ) -> None:
-    """Fine-tune DINOv2 or train a CNN, recording every galaxy it sees."""
+    """Fine-tune a backbone or train a CNN, recording every galaxy it sees."""
     done = fusion.finetune(**keywords(locals()))
     words.say_finetuned(done, workdir)
     typer.echo(f"Next: fusion extract-features {source} --backbone {done.folder} -w {workdir}")

@@ -67,7 +67,7 @@ def extract_features(
     workdir
         The work folder.
     backbone
-        The name of a DINOv2, timm or transformers model, or a folder of weights.
+        "fast", the name of a DINOv2, timm or transformers model, or a folder of weights.
     pooling
         "centre" weights the features where the galaxy is, and "cls" takes the network's own summary of the image.
         None is "centre", or whatever a fine-tuned backbone was trained through.
@@ -108,6 +108,7 @@ def store_embeddings(embedder: Embedder, folder: Workdir, opened: Source, asked:
     revised = sorted(set(map(decoding_version, galaxies)) - {1})
     about = {
         "backbone": model.name,
+        **({"pretraining": model.family.pretraining} if model.family.pretraining else {}),
         "recipe": embedder.recipe,
         "precision_asked": asked,
         "stretches": {kind: {"galaxies": n, "formula": STRETCHES[kind]} for kind, n in done.stretches.items()},

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fusion.data.compute.cluster import Scheduler
 from fusion.data.compute.mapping import Task
@@ -148,7 +149,9 @@ def measure_galaxies(
         batch_size=2 if settings.extended else max(2, 32 // (1 + settings.resamples)),
         parallel="processes",
     )
-    mapped = map_galaxies(galaxies, task, cache, workers, companions=True)
+    # The matrices are small, and on a busy machine BLAS's threads would wait ten times as long as they work.
+    with threadpool_limits(1, "blas"):
+        mapped = map_galaxies(galaxies, task, cache, workers, companions=True)
     failed = Morphometry.missing(Flag.FAILED).as_row()
     # Rows are parsed twice and kept as lists, because a dict for each would be most of a large run's memory.
     kinds: Counter[str] = Counter()

@@ -35,14 +35,17 @@ class Field:
         if self.grey is None:
             return values
         sky = _DEPTH * self.grey
-        return (np.sinh(_DEPTH * values + sky) - math.sinh(sky)) / (_DEPTH * math.cosh(sky))
+        # numpy vectorises exp and log, which makes these several times quicker than its sinh and arcsinh.
+        rising = np.exp(_DEPTH * values + sky)
+        return (rising - 1 / rising - 2 * math.sinh(sky)) * (0.5 / (_DEPTH * math.cosh(sky)))
 
     def from_flux(self, flux: FloatArray) -> FloatArray:
         """Undo `to_flux`."""
         if self.grey is None:
             return flux
         sky = _DEPTH * self.grey
-        return (np.arcsinh(flux * (_DEPTH * math.cosh(sky)) + math.sinh(sky)) - sky) / _DEPTH
+        sinh = flux * (_DEPTH * math.cosh(sky)) + math.sinh(sky)
+        return (np.copysign(np.log(np.abs(sinh) + np.sqrt(sinh * sinh + 1)), sinh) - sky) / _DEPTH
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ def _metrics(path: Path, record: Content) -> Content:
 
 
 def _weights(path: Path, arrays: Content) -> Content:
+    posteriors = [name.removesuffix(".sharpening") for name in arrays if name.endswith(".sharpening")]
+    arrays = {f"{name}.thinning": np.array(1, np.float32) for name in posteriors} | arrays
     if "novelty.whitening" not in arrays:
         return arrays
     arrays = _novelty_limits(arrays)

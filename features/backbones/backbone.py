@@ -4,7 +4,7 @@ import json
 import pickle
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -120,7 +120,12 @@ def _download(repo: str) -> Path:
 
 
 def open_backbone(name: str | Path) -> Backbone:
-    """Open a folder that `finetune` wrote, a folder of pretrained weights, or a published model by name."""
+    """Open a folder that `finetune` wrote, a folder of pretrained weights, or a shipped or published model by name.
+
+    A shipped model's name wins over a folder of that name, which is given as ``./fast`` or as a `Path`.
+    """
+    if isinstance(name, str) and name in families() and (shipped := families()[name].shipped):
+        return replace(open_backbone(shipped), name=name)
     local = Path(name).is_dir()
     label = str(Path(name).resolve()) if local else hub.repository(str(name))
     folder = Path(label) if local else _download(label)

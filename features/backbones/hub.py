@@ -19,7 +19,7 @@ def repository(name: str) -> str:
         if "/" not in name and (repo := family.repository(name)):
             return repo
     raise FusionError(
-        f"backbone {name!r} is not a folder, a short name such as dinov2-small or resnet18, "
+        f"backbone {name!r} is not a folder, a short name such as fast, dinov2-small or resnet18, "
         "or a Hugging Face model such as microsoft/resnet-50."
     )
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 type Config = Mapping[str, Any]
 type State = dict[str, Tensor]
 
+FEWEST_EPOCHS = 2
+
 _REGISTERED: dict[str, Family] = {}
 
 
@@ -26,7 +28,8 @@ _REGISTERED: dict[str, Family] = {}
 class Tuning:
     """What ``finetune --model MODEL`` trains: the weights to ``start`` from, for how long and how fast.
 
-    ``from_probe`` fits the head to frozen embeddings first.
+    ``from_probe`` fits the head to frozen embeddings first. A large sample gets fewer ``epochs``, so that no more than
+    about ``most_shown`` images are shown.
     """
 
     model: str
@@ -34,6 +37,13 @@ class Tuning:
     epochs: int
     learning_rate: float
     from_probe: bool = False
+    batch_size: int = 16
+    most_shown: int | None = None
+
+    def epochs_for(self, galaxies: int) -> int:
+        """Return the most epochs for a training set of this size."""
+        enough = round(self.most_shown / galaxies) if self.most_shown else self.epochs
+        return min(self.epochs, max(FEWEST_EPOCHS, enough))
 
 
 class Family:
@@ -49,11 +59,15 @@ class Family:
     general = False
     # What it reads besides config.json and the weights.
     extra_files: tuple[str, ...] = ()
-    # Models pretrained on everyday photographs: how their names start, and digests that tell copies in any folder.
+    # A folder of weights that comes with the package, and goes by the family's name.
+    shipped: Path | None = None
+    # Models that saw no galaxy's label: how their names start, and digests that tell copies in any folder.
     everyday_names: tuple[str, ...] = ()
     everyday_digests: tuple[str, ...] = ()
     # The commit to download, by repository, so that a change to the main branch changes no result.
     revisions: ClassVar[Mapping[str, str]] = {}
+    # What a paper should say of any galaxies that they saw without labels.
+    pretraining = ""
     # Whether its encoders implement `Encoder.quantised`.
     int8 = False
 

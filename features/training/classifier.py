@@ -31,7 +31,10 @@ class Classifier(nn.Module):
         return self.head(self.dropout((self.encoder(frames) - self.mean) / self.scale))
 
     def start_from_probe(self, embeddings: FloatArray, codes: IntArray) -> None:
-        """Fit the head to frozen embeddings, so that the first gradients refine the encoder and do not wreck it."""
+        """Fit the head to frozen embeddings, so that the first gradients refine the encoder and do not wreck it.
+
+        Its logits are for equally common classes, until `expect` is called.
+        """
         from sklearn.linear_model import LogisticRegression
 
         mean, scale = embeddings.mean(axis=0), embeddings.std(axis=0) + 1e-6
@@ -42,3 +45,8 @@ class Classifier(nn.Module):
             weight, bias = np.concatenate([-weight, weight]) / 2, np.concatenate([-bias, bias]) / 2
         state = {"mean": mean, "scale": scale, "head.weight": weight, "head.bias": bias}
         self.load_state_dict({name: torch.tensor(value) for name, value in state.items()}, strict=False)
+
+    @torch.no_grad()
+    def expect(self, codes: IntArray) -> None:
+        """Make the head expect the classes as often as they are among these."""
+        self.head.bias += torch.from_numpy(np.log(np.bincount(codes) / len(codes))).to(self.head.bias)

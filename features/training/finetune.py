@@ -54,7 +54,7 @@ class FinetuneSettings:
     blocks: int
     epochs: int | None
     learning_rate: float | None
-    batch_size: int
+    batch_size: int | None
     pooling: str | None
     seed: int
 
@@ -62,7 +62,7 @@ class FinetuneSettings:
         require_choice("method", self.method, METHODS)
         require_choice("model", self.model, _models(self.method))
         require_range("blocks", self.blocks, 1, 64)
-        require_range("batch size", self.batch_size, 4, 4096)
+        require_range("batch size", self.tuning.batch_size, 4, 4096)
         require_range("epochs", self.tuning.epochs, 1, 10_000)
         require_range("learning rate", self.tuning.learning_rate, 1e-9, 1)
 
@@ -73,9 +73,10 @@ class FinetuneSettings:
 
     @property
     def tuning(self) -> Tuning:
-        """How the family trains, with any epochs and learning rate that were given in place of its own."""
-        given: dict[str, Any] = {"epochs": self.epochs, "learning_rate": self.learning_rate}
+        """How the family trains, with any numbers that were given in place of its own."""
+        given = {name: getattr(self, name) for name in ("epochs", "learning_rate", "batch_size")}
         usual = _models(self.method)[self.model][1]
+        usual = usual if self.epochs is None else replace(usual, most_shown=None)
         return replace(usual, **{name: value for name, value in given.items() if value is not None})
 
 
@@ -129,7 +130,7 @@ def finetune(
     blocks: int = 4,
     epochs: int | None = None,
     learning_rate: float | None = None,
-    batch_size: int = 16,
+    batch_size: int | None = None,
     pooling: str | None = None,
     seed: int = 42,
     workers: int | None = None,
@@ -148,8 +149,8 @@ def finetune(
     workdir
         The work folder.
     model
-        "dinov2", "efficientnet-b0" (or any timm ``backbone``), "simple-cnn" or "transformers". None is the one that
-        fits ``backbone``, or else "dinov2".
+        "dinov2", "fast", "efficientnet-b0" (or any timm ``backbone``), "simple-cnn" or "transformers". None is the
+        one that fits ``backbone``, or else "dinov2".
     split
         A file that puts each galaxy in the training, validation or test set. None keeps the work folder's split, or
         makes one.
@@ -157,10 +158,8 @@ def finetune(
         The weights to start from, in place of the model's own. If they were fine-tuned, their galaxies stay on record.
     method, blocks
         What trains of DINOv2: its "last" ``blocks``, "lora" updates of low rank, or the "full" network.
-    epochs, learning_rate
-        The most epochs and the peak learning rate. None takes the model's own.
-    batch_size
-        Images in a step.
+    epochs, learning_rate, batch_size
+        The most epochs, the peak learning rate and the images in a step. None takes the model's own.
     pooling
         "centre" or "cls", as in `extract_features`. None takes the model's own.
     seed
@@ -184,7 +183,7 @@ def finetune(
         sample = Sample.of(with_labels(folder.path, opened), folder.cache)
         chosen = choose_split(folder, sample, split, None)
         roles = _roles(sample, chosen.parts, split or opened.path)
-        recipe = asdict(replace(settings, pooling=None)), encoding.record
+        recipe = asdict(replace(settings, pooling=None)), asdict(settings.tuning), encoding.record
         key = digest(recipe, start and start.identity, sample.digest(), roles.to_dict())
         target = folder / BACKBONE
         step = Step(folder.path, "backbone", key, [BACKBONE])
@@ -241,12 +240,13 @@ class _Job:
             embedder = Embedder(self.start, self.encoding, "auto", 1, False, self.folder.cache)
             frozen = embedder([galaxy for galaxy in source.galaxies() if galaxy.id in some.index], source.path)
             model.start_from_probe(frozen.embeddings, class_codes(train.loc[frozen.ids, "label"], self.classes))
+            model.expect(class_codes(train["label"], self.classes))
             head_rate = HEAD_LEARNING_RATE
         family.unfreeze(encoder.network, self.settings.method, self.settings.blocks)
         model.to(device)
         trainable = [weight for weight in encoder.parameters() if weight.requires_grad]
         groups: list[dict[str, Any]] = [{"params": trainable}, {"params": model.head.parameters(), "lr": head_rate}]
-        return model, torch.optim.AdamW(groups, lr=tuning.learning_rate, weight_decay=0.01)
+        return model, torch.optim.AdamW(groups, lr=tuning.learning_rate, weight_decay=0.01, fused=True)
 
     def run(self, scratch: Path, written: Path, key: str) -> None:
         source, device = self.sample.source, best_device()
@@ -260,16 +260,14 @@ class _Job:
             frame = Seeded(finetuning_transforms(self.encoding) if augmented else [central_crop(self.encoding)])
             return loop.Examples(pixels, self.roles.index.get_indexer(rows.index).tolist(), targets, frame)
 
-        train, epochs = examples(self.galaxies("train"), augmented=True), self.settings.tuning.epochs
-        balance = (len(train.rows) / len(self.classes) / torch.bincount(train.targets)).float()
-
-        def loss(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-            return nn.functional.cross_entropy(logits, targets, balance.to(logits.device))
-
+        train, tuning = examples(self.galaxies("train"), augmented=True), self.settings.tuning
+        epochs = tuning.epochs_for(len(train.rows))
+        # Rare classes get no more weight here, where it only makes the gradients noisy.
+        loss = nn.functional.cross_entropy
         precision = loop.training_precision(device)
         loaders = loop.loader_count(device, self.encoding.size) if self.workers is None else self.workers
         settings = loop.LoopSettings(
-            epochs, self.settings.batch_size, max(4, epochs // 2), self.settings.seed, precision, loaders
+            epochs, tuning.batch_size, max(4, epochs // 2), self.settings.seed, precision, loaders
         )
         history = loop.fit(
             model, optimiser, loss, train, examples(self.galaxies("val")), settings, scratch / "checkpoint"

@@ -51,9 +51,10 @@ def _fit_probe(layer: DroppedLinear, posterior: Posterior, train: Rows, read: Ca
         return read(train[rows]).numpy()
 
     probe = train.target.probe(values, train.truth, train.groups)
+    left_out = _hold(layer, probe)
     if probe.belief is not None:
-        posterior.hold(probe.belief)
-    return _hold(layer, probe)
+        posterior.hold(layer.calming(probe.belief))
+    return left_out
 
 
 def _hold(layer: DroppedLinear, probe: Probe) -> Tensor:

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,10 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fusion.model.modalities.registry import IMAGE, BranchSettings
-from fusion.model.posterior import Posterior
+from fusion.model.posterior import Belief, Posterior
 
 HEAD_WIDTH = 128
 DROPOUT, PROBE_DROPOUT = 0.3, 0.1
+# Many labels give a probe large weights that cancel. Dropout would then scatter its outputs more as it gets surer, by
+# more than any temperature can undo, so that scatter is held to this.
+MOST_SCATTER = 0.6
 # Scaled values are held within this many standard deviations, so that one wild number cannot decide a class.
 SCALED_LIMIT = 6.0
 # The quantiles that a ranked column is known by. They lie closer in the tails, where a rare class may be.
@@ -120,6 +124,11 @@ class DroppedLinear(nn.Linear):
     def __init__(self, inputs: int, outputs: int, dropout: float) -> None:
         super().__init__(inputs, outputs)
         self.dropout = dropout
+
+    def calming(self, belief: Belief) -> Belief:
+        """Return a belief in this layer's weights that holds dropout's scatter to `MOST_SCATTER`."""
+        variance = float(self.weight.detach().square().sum(dim=1).mean()) * self.dropout / (1 - self.dropout)
+        return replace(belief, thinning=MOST_SCATTER / max(variance**0.5, MOST_SCATTER))
 
     def forward(self, values: Tensor, thinned: Thinned | None = None) -> Tensor:
         if thinned is None or self not in thinned:
@@ -231,7 +240,11 @@ class FusionNet(nn.Module):
         Masking the weights is the same as masking their inputs, and does not copy the galaxies for every pass.
         """
         layers = [layer for layer in self.modules() if isinstance(layer, DroppedLinear) and layer.dropout]
-        return {layer: layer.weight.detach() * masks(layer.in_features, layer.dropout) for layer in layers}
+        # An adapted net has one posterior for both of its probes.
+        held = {probe: name if name in self.posteriors else "probe" for name, probe in self.probes.items()}
+        shares = {probe: self.posterior(name).thinning for probe, name in held.items() if self.posteriors}
+        thinned = {layer: layer.weight.detach() * masks(layer.in_features, layer.dropout) for layer in layers}
+        return {layer: layer.weight.detach().lerp(each, shares.get(layer, 1)) for layer, each in thinned.items()}
 
     def scale(self, inputs: Mapping[str, Tensor]) -> Scaled:
         """Return each modality's scaled values and which are known."""

@@ -29,6 +29,8 @@ class Belief:
         covariance grows by 1 + D² for the nearest class, as under Student's t.
     sharpening
         What multiplies the logits, as averaging their softmax over the posterior flattens it.
+    thinning
+        The share of dropout's scatter that the probe keeps beside this posterior.
     """
 
     centre: FloatArray
@@ -41,6 +43,7 @@ class Belief:
     kinds: FloatArray | float = 0.0
     metric: FloatArray | float = 0.0
     sharpening: float = 1.0
+    thinning: float = 1.0
 
     @classmethod
     def of(
@@ -78,6 +81,7 @@ class Posterior(nn.Module):
     kinds: Tensor
     metric: Tensor
     sharpening: Tensor
+    thinning: Tensor
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
@@ -87,6 +91,7 @@ class Posterior(nn.Module):
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("axes", torch.zeros(width, rank, dtype=torch.float16))
         self.register_buffer("sharpening", torch.ones(()))
+        self.register_buffer("thinning", torch.ones(()))
 
     def hold(self, belief: Belief) -> None:
         """Take on a belief."""

@@ -28,7 +28,8 @@ class Ridge:
     targets, weights
         What was fitted.
     centre, spectrum, axes
-        The weighted mean of the values, and the eigenvalues and eigenvectors of their scatter, largest first.
+        The weighted mean of the values, and the eigenvalues and eigenvectors of their scatter, largest first. Axes
+        that the rows do not span may be left out.
     """
 
     solutions: FloatArray
@@ -93,7 +94,13 @@ def fit_ridge(
         design = weighted(rows)
         gram, moments = gram + (design.T @ design).astype(float), moments + design.T @ wanted[rows].astype(design.dtype)
     centre, width, kind = gram[-1, :-1] / total, len(gram) - 1, design.dtype
-    spectrum, turn = np.linalg.eigh(gram[:-1, :-1] - total * np.outer(centre, centre))
+    if len(pieces) == 1 and len(root) <= width // 2:
+        # A few rows span few axes, which are much quicker to find from the rows themselves.
+        _, lengths, spanned = np.linalg.svd(design[:, :-1] - root[rows] * centre, full_matrices=False)
+        spectrum, turn = lengths**2, spanned.T
+    else:
+        spectrum, turn = np.linalg.eigh(gram[:-1, :-1] - total * np.outer(centre, centre))
+        spectrum, turn = spectrum[::-1], np.ascontiguousarray(turn[:, ::-1])
     # On these axes the values are centred and uncorrelated, so the intercept stands apart and is never shrunk.
     axes = np.block([[turn, np.zeros((width, 1))], [-centre @ turn, 1]])
     inverses = 1 / np.array([np.append(spectrum + penalty, total) for penalty in PENALTIES * width])
@@ -106,4 +113,5 @@ def fit_ridge(
         leverages[:, rows] = inverses.astype(kind) @ (columns**2).T
         errors = _left_out_errors(columns, residuals, inverses.astype(kind), leverages[:, rows], groups[rows])
         left_out[:, rows] = (wanted[rows] - errors) / root[rows]
-    return Ridge(axes @ solutions, left_out, leverages, targets, weights, centre, spectrum[::-1], turn[:, ::-1])
+    spectrum = np.pad(spectrum, (0, width - len(spectrum)))
+    return Ridge(axes @ solutions, left_out, leverages, targets, weights, centre, spectrum, turn)

@@ -11,7 +11,7 @@ from fusion.model.saved import SavedModel
 from fusion.report import citing, page
 from fusion.report.paragraph import methods_paragraph
 
-IMAGE_SHOWN = ("backbone", "recipe", "stretches", "imported_from")
+IMAGE_SHOWN = ("backbone", "pretraining", "recipe", "stretches", "imported_from")
 
 
 def method_items(job: Job, model: SavedModel, summary: Mapping[str, Any]) -> Iterator[page.Item]:

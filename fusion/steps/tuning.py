@@ -57,4 +57,4 @@ def advice(embedding: Embedding | None, labels: pd.Series, metrics: Mapping[str,
     count = (labels != "").sum()
     if count < PAYS_FROM or "accuracy" not in metrics or not embedding or open_backbone(embedding.backbone).settings:
         return ""
-    return f"With {count:,} labels, fine-tuning may be more accurate. To try it, add --finetune; it is slow on a CPU."
+    return f"With {count:,} labels, fine-tuning is likely to be more accurate. Try --backbone fast --finetune."

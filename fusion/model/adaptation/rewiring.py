@@ -64,5 +64,5 @@ def corrected(net: FusionNet, correction: Correction, belief: Belief) -> FusionN
         weight[:, : len(correction.weight)] += correction.weight.T
         _set(layer, weight, bias + correction.bias)
     net.posteriors = nn.ModuleDict({"probe": Posterior(len(correction.weight), net.outputs)})
-    net.posterior("probe").hold(belief)
+    net.posterior("probe").hold(net.probes["probe"].calming(belief))
     return net

@@ -47,6 +47,30 @@ def test_the_leverage_is_that_of_bayesian_regression(width, count, penalty):
     )
 
 
+@settings(max_examples=10)
+@given(st.integers(4, 60), st.sampled_from([8, 130]))
+def test_a_ridge_fit_is_exact_with_fewer_rows_than_values_and_with_more(count, width):
+    rng = np.random.default_rng(count)
+    values, targets = rng.normal(size=(count, width)) + 1, rng.normal(size=(count, 2))
+    design, penalty = np.column_stack([values, np.ones(count)]), np.diag([PENALTIES[3] * width] * width + [0])
+
+    def solved(rows):
+        return np.linalg.solve(design[rows].T @ design[rows] + penalty, design[rows].T @ targets[rows])
+
+    ridge = fit_ridge(values.__getitem__, targets, np.ones(count), np.arange(count)[::-1])
+    np.testing.assert_allclose(ridge.solutions[3], solved(slice(None)), atol=1e-8)
+    np.testing.assert_allclose(ridge.left_out[3, 0], design[0] @ solved(slice(1, None)), atol=1e-8)
+
+
+def test_dropout_does_not_swamp_a_probe_whose_large_weights_cancel():
+    rng = np.random.default_rng(0)
+    codes, shared = rng.integers(2, size=3000), rng.normal(size=(3000, 1))
+    values = shared + 0.1 * (rng.normal(size=(3000, 8)) + np.outer(2 * codes - 1, [0.8, -0.8] * 4))
+    net = fit_for(Rows({"image": values.astype(np.float32)}, Classes(("a", "b")), codes, np.arange(3000)), 0, 0)
+    assert net.probe.weight.norm(dim=1).min() > 10
+    assert (sample_logits(net, {"image": values}).argmax(axis=-1) == codes).mean() > 0.95
+
+
 def test_the_passes_of_a_number_scatter_as_far_as_the_fit_is_from_the_truth():
     rng = np.random.default_rng(0)
     values = rng.normal(size=(1400, 100)).astype(np.float32)

@@ -3,6 +3,7 @@ import pytest
 
 import fusion
 from fusion.features.backbones.backbone import open_backbone
+from fusion.features.backbones.registry import Tuning
 from fusion.steps.remembered import Embedding
 from fusion.steps.tuning import advice
 
@@ -57,3 +58,8 @@ def test_tuning_is_advised_for_many_labels_and_a_frozen_backbone(tuned, foreign_
     assert not advice(frozen, many, {"rmse": 0.1})
     assert not advice(Embedding(tuned[1] / "backbone"), many, scores)
     assert not advice(None, many, scores)
+
+
+def test_a_large_sample_gets_fewer_epochs():
+    tuning = Tuning("any", None, 12, 1e-4, most_shown=80_000)
+    assert [tuning.epochs_for(count) for count in (100, 20_000, 10**6)] == [12, 4, 2]
