@@ -49,4 +49,4 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def expect(self, codes: IntArray) -> None:
         """Make the head expect the classes as often as they are among these."""
-        self.head.bias += torch.from_numpy(np.log(np.bincount(codes) / len(codes))).to(self.head.bias)
+        self.head.bias.add_(torch.from_numpy(np.log(np.bincount(codes) / len(codes))).to(self.head.bias))
