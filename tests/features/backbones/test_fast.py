@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import cross_val_score
@@ -74,9 +75,10 @@ def test_it_loads_without_the_libraries_of_other_families():
 
 
 def test_it_tells_real_galaxies_of_a_survey_that_it_hardly_saw(real_data, tmp_path):
-    table = fusion.open_source(real_data / "galaxy10-1000" / "catalogue.csv").table.groupby("label").head(20)
-    files = table[["file", "label"]].reset_index()
+    folder = real_data / "galaxy10-1000"
+    table = pd.read_csv(folder / "catalogue.csv", dtype=str).groupby("label").head(20)
+    files = table[["id", "label"]].assign(file=[str(folder / name) for name in table["file"]])
     features = fusion.extract_features(files, tmp_path, backbone="fast").features
-    labels = table.loc[features.ids, "label"].to_numpy(str)
+    labels = table.set_index("id").loc[features.ids, "label"].to_numpy(str)
     # Chance is 0.1.
-    assert np.mean(cross_val_score(RidgeClassifier(300), scale(features.embeddings), labels)) > 0.6
+    assert np.mean(cross_val_score(RidgeClassifier(300), scale(features.embeddings.astype(float)), labels)) > 0.6
